@@ -1,0 +1,52 @@
+BIN := .venv/bin
+READY := .venv/.ready
+# Set CONDA= (empty) to use venv and pip even where a conda tool is installed.
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+PYTHON ?= python3
+DATA_OPTION = $(if $(DATA),--data "$(DATA)")
+
+# The environment is never activated, so its kernel would lose to the user's own.
+export JUPYTER_PREFER_ENV_PATH := 1
+
+.PHONY: help reports data lab test lint pairs bench
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
+
+reports: $(READY) ## Render every study whose data are present [STUDY=] [DATA=] [FORCE=1]
+	@$(BIN)/lesion-audit reports $(STUDY) $(DATA_OPTION) $(if $(filter-out 0,$(FORCE)),--force)
+
+data: $(READY) ## Download PAD-UFES-20 (3.6 GB) [STUDY=] [DATA=]
+	@$(BIN)/lesion-audit fetch $(or $(STUDY),pad-ufes-20) $(DATA_OPTION)
+
+lab: $(READY) | build/demo/predictions ## Open the notebooks in JupyterLab [DATA=]
+	DATA="$(DATA)" $(BIN)/jupyter lab notebooks
+
+test: $(READY) ## Run the tests; those on real data need [DATA=]
+	DATA="$(DATA)" $(BIN)/pytest
+
+lint: $(READY) ## Run ruff and mypy, and check that the notebook pairs agree
+	$(BIN)/ruff check . && $(BIN)/ruff format --check . && $(BIN)/mypy
+	$(BIN)/python .ci/check_pairs.py
+
+pairs: $(READY) ## Bring each .py and .ipynb in step, and strip outputs
+	$(BIN)/jupytext --quiet --sync notebooks/*.py && $(BIN)/nbstripout notebooks/*.ipynb
+
+bench: $(READY) ## Time the heavy steps beside their peers [DATA=]
+	DATA="$(DATA)" $(BIN)/python benchmarks/run.py
+
+# Later notebooks read the results of earlier ones.
+build/demo/predictions: | $(READY)
+	@$(BIN)/lesion-audit reports demo
+
+# The marker is written last, so an interrupted install starts again from nothing.
+$(READY): environment.yml pyproject.toml
+	rm -rf .venv
+ifeq ($(CONDA),)
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable ".[dev]"
+else
+	"$(CONDA)" env create --yes --prefix "$(CURDIR)/.venv" --file environment.yml
+endif
+	if [ -e .git ]; then $(BIN)/nbstripout --install; fi
+	touch $@

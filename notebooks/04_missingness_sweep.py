@@ -1,0 +1,404 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Missing fields: what happens when the form is blank?
+#
+# A model that reads a record will meet incomplete ones. If, in its training data, forms were filled in
+# only for worrying lesions, it learns that a blank form means all is well. This page hides fields at
+# test time, measures the damage, and tests a model built to be immune.
+
+# %% tags=["parameters"]
+study = "demo"
+levels = [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]  # shares of fields hidden
+masks = 5  # at each level
+dropout_shares = [0.3, 0.6]
+shuffles = 5
+shortcut_limit = 0.02  # the largest gap that passes the shortcut test
+pilot_levels = [0.0, 0.3, 0.5, 0.7]
+pilot_backbone = "resnet18.a1_in1k"
+pilot_per_class = 80
+pilot_draws = 10
+
+# %%
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
+
+from helpers import models, plots, words
+from helpers.cohort import NOT_RECORDED
+from helpers.estimates import pick, select
+from helpers.features import image_features
+from helpers.fields import field_names, hide, hide_at_random, known, named_blocks
+from helpers.guard import GuardedFusion
+from helpers.metrics import point_scores
+from helpers.page import Page
+from helpers.predictions import cancer_probability, cross_fit, image_scores
+
+page = Page(study, "04_missingness_sweep", globals())
+cohort, seed = page.cohort, page.spec.seed
+fields = cohort.fields
+bootstrap = page.bootstrap()
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# ## The pilot's experiment
+#
+# The fusion pilot hides each test field independently. Its remedy, `dropout_fusion`, also trains on
+# copies of each record with some fields hidden.
+
+
+# %% tags=["needs-photos", "needs-fields"]
+class WithHiddenCopies(BaseEstimator):
+    def __init__(self, model):
+        self.model = model
+
+    def fit(self, X, y):
+        rng, names = np.random.default_rng([seed, 1]), field_names(X)
+        copies = [X.assign(**hide_at_random(X[names], share, rng)) for share in dropout_shares]
+        self.model_ = clone(self.model).fit(pd.concat([X, *copies]), np.tile(y, 1 + len(copies)))
+        self.classes_ = self.model_.classes_
+        return self
+
+    def predict_proba(self, X):
+        return self.model_.predict_proba(X)
+
+
+# %% tags=["needs-photos", "needs-fields"]
+pilot_features = image_features(cohort, [pilot_backbone])
+
+
+def pilot(draw):
+    """Test predictions by model and level, for one draw of images, folds and masks."""
+    few = cohort.sample(pilot_per_class, draw)
+    model, one_fold = models.logistic("balanced"), {"only_fold": 0, "balanced": True}
+    small = {"photo": pilot_features, "fields": few.fields, "folds": few.split(draw), **one_fold}
+    fits = {
+        "fusion": cross_fit(model, few, **small),
+        "dropout_fusion": cross_fit(WithHiddenCopies(model), few, **small),
+        "metadata": cross_fit(model, cohort, fields=fields, folds=cohort.split(draw), **one_fold),
+    }
+    rng = np.random.default_rng([draw, 2])
+    hidden = {level: hide_at_random(fields, level, rng) for level in pilot_levels}
+    return {
+        (name, level): fit.predict(records.loc[fit.fields.index])
+        for name, fit in fits.items()
+        for level, records in hidden.items()
+    }
+
+
+runs = [pilot(seed + draw) for draw in range(pilot_draws)]
+pilot_sweep = bootstrap.evaluate(runs[0], ["macro_f1"], keys=["model", "hidden"]).table
+f1 = [[point_scores(table, ["macro_f1"])["macro_f1"] for table in run.values()] for run in runs]
+pilot_sweep["mean_over_draws"] = np.mean(f1, axis=0)
+page.save(pilot_sweep, "pilot_sweep")
+
+# %% tags=["needs-photos", "needs-fields"]
+published = page.spec.published.figures.get("pilot_sweep", {})
+theirs = {(name, float(level)): v for name in published for level, v in published[name].items()}
+beside = pd.DataFrame(
+    {
+        "figure": f"{row['model']}, macro-F1 with {row['hidden']:.0%} hidden",
+        "published": words.given(theirs.get((row["model"], row["hidden"]))),
+        "ours": words.interval(row),
+        f"mean of {pilot_draws} draws": row["mean_over_draws"],
+        "test images": row["n_images"],
+    }
+    for _, row in pilot_sweep.iterrows()
+)
+page.beside_published(beside, "Fusion pilot", "The first draw under the pilot's protocol.")
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# ## A model that a blank cannot fool
+#
+# `guarded_fusion` starts from the image model's log-probabilities. For each field with a real
+# answer, it adds how much likelier that answer is in one class than overall, *among the records
+# where the field is known*. A blank or an unknown adds exactly nothing, so with every field hidden it
+# is the image model. No list of leaky fields is needed.
+
+# %% tags=["needs-photos", "needs-fields"]
+page.source(models.guarded_fusion, GuardedFusion.predict_proba)
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# The obvious alternative is to leave the suspect form out altogether, so that is tried too. Every
+# model is fitted once a fold, on the records as they are, and is never told which scenario it faces.
+
+# %% tags=["needs-photos", "needs-fields"]
+blocks = named_blocks(cohort.blank, page.spec.cohort.blocks)
+form = next(iter(blocks), None)
+features = image_features(cohort, page.spec.backbones)
+scores, everything = image_scores(cohort, features), list(fields)
+arms = {
+    "image": (models.logistic(), scores, []),
+    "metadata": (models.logistic(), None, everything),
+    "fusion": (models.logistic(), scores, everything),
+    "dropout_fusion": (WithHiddenCopies(models.logistic()), scores, everything),
+    "guarded_fusion": (models.guarded_fusion(), scores, everything),
+}
+if form:
+    arms["fusion_without_form"] = models.logistic(), scores, list(fields.columns.drop(blocks[form]))
+arms |= {name: (own, features, everything) for name, own in models.own_models(page.study).items()}
+fits = {
+    name: cross_fit(model, cohort, photo=photo, fields=fields[used])
+    for name, (model, photo, used) in arms.items()
+}
+recorded = {name: fit.predict() for name, fit in fits.items()}
+page.save_predictions(recorded)
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# A scenario is a version of the records. Fields vanish at random; or a whole form is absent; or one
+# field is; or one group of patients is asked nothing. All models get the same versions, and a level's
+# masks are pooled. A *flip* is a cancer that was called a cancer as recorded and is now called benign.
+
+# %% tags=["needs-photos", "needs-fields"]
+rng = np.random.default_rng([seed, 3])
+copies = pd.concat([fields] * masks)
+scenarios = {
+    ("random", level): hide_at_random(copies if 0 < level < 1 else fields, level, rng)
+    for level in sorted({0.0, *levels})
+}
+scenarios |= {(name, 1.0): hide(fields, members) for name, members in blocks.items()}
+scenarios |= {(f"field: {name}", 1.0): hide(fields, [name]) for name in fields}
+for attribute, groups in cohort.subgroups.items():
+    for group in groups.value_counts().index.drop(NOT_RECORDED, errors="ignore")[:4].sort_values():
+        members = fields[groups == group]
+        scenarios[f"patients: {attribute} {group}", 0.0] = members
+        scenarios[f"patients: {attribute} {group}", 1.0] = hide(members, everything)
+
+
+def face(name, records):
+    table = fits[name].predict(records)
+    was_found = recorded[name]["predicted"].isin(cohort.malignant)[table.index]
+    flipped = was_found & ~table["predicted"].isin(cohort.malignant)
+    return table.assign(
+        flipped=flipped.astype("boolean").where(table["label"].isin(cohort.malignant))
+    )
+
+
+# %% tags=["needs-photos", "needs-fields"]
+metrics = [
+    "cancer_sensitivity",
+    "cancer_specificity",
+    "flipped",
+    "balanced_accuracy",
+    "macro_f1",
+    "ece",
+]
+keys = ["model", "scenario", "hidden"]
+sweep = bootstrap.evaluate({}, metrics, keys)
+for name in fits:  # a model at a time, to bound memory
+    faced = {
+        (name, *key): face(name, records) for key, records in scenarios.items() if len(records)
+    }
+    sweep += bootstrap.evaluate(faced, metrics, keys)
+results = sweep.table
+page.save(results, "missingness")
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# ## The same cancers, with the form left blank
+#
+# Nothing about the lesions changes between the two bars: only whether somebody filled in the form.
+
+# %% tags=["needs-photos", "needs-fields"]
+scenario, what = (form, f"the {form}") if form else ("random", "every field")
+level = 1.0 if form else max(levels)
+found = select(results, metric="cancer_sensitivity").set_index("model")
+before, after = (
+    select(found, scenario="random", hidden=0),
+    select(found, scenario=scenario, hidden=level),
+)
+ax = plots.single(1.3 + 0.55 * len(fits))
+for shift, table, colour, label in [
+    (-0.2, before, "#b9c2ca", "as recorded"),
+    (0.2, after, plots.RED, f"with {what} blank"),
+]:
+    place, share = np.arange(len(table)) + shift, 100 * table[["estimate", "low", "high"]]
+    ax.barh(place, share["estimate"], 0.38, color=colour, label=label)
+    ax.hlines(place, share["low"], share["high"], color="black", linewidth=1)
+    for y, (value, _, high) in zip(place, share.to_numpy(), strict=True):
+        ax.text(high + 1, y, f"{value:.0f}%", va="center", weight="bold" if shift > 0 else None)
+ax.set(
+    yticks=range(len(before)), yticklabels=before.index, xlim=(0, 105), xlabel="cancers found, %"
+)
+ax.invert_yaxis()
+ax.grid(axis="y", visible=False)
+plots.legend(ax.figure)
+was, now = before["estimate"], after["estimate"]
+title = f"With {what} blank, ordinary fusion finds {now['fusion']:.0%} of cancers; guarded fusion finds {now['guarded_fusion']:.0%}"
+page.figure(ax, "blank_form", title, "Bars of cancer sensitivity for each model, before and after.")
+page.finding(
+    f"Ordinary fusion finds {was['fusion']:.0%} of cancers, and {words.percent(after.loc['fusion'])} of "
+    f"the same cancers with {what} blank. Dropout training gives {words.percent(after.loc['dropout_fusion'])}. "
+    f"guarded_fusion goes from {was['guarded_fusion']:.0%} to {words.percent(after.loc['guarded_fusion'])}.",
+    figure="blank_form",
+)
+page.repeat_cautions()
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# ## Fields hidden at random
+#
+# `image` never reads the record, so it is the floor: a fusion model that sinks below it would be
+# better off ignoring the record.
+
+# %% tags=["needs-photos", "needs-fields"]
+figure, axes = plots.panels(metrics, sharex=True)
+for metric, ax in axes:
+    plots.curves(select(results, scenario="random", metric=metric), "hidden", "model", ax)
+    ax.set(title=words.metric_name(metric), xlabel="share of fields hidden")
+plots.legend(figure, columns=6)
+page.figure(
+    figure,
+    "sweep",
+    "Performance as fields go missing, with 95% bands",
+    "Six measures against the share hidden.",
+)
+
+readers = [name for name in fits if name not in ("image", "metadata")]
+at_random = sweep.where(scenario="random", metric="balanced_accuracy")
+over_floor = at_random.differences("model", [(name, "image") for name in readers]).verdicts()
+page.save(over_floor, "missingness_against_image")
+worst = over_floor.sort_values("estimate", kind="stable").drop_duplicates("model")
+page.finding(
+    "Balanced accuracy minus the image model's, at each model's worst level: "
+    + words.series(f"{row['model']} {words.change(row)}" for _, row in worst.iterrows())
+    + "."
+)
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# ## Blanks as clinics make them
+#
+# A clinic may never ask one question. Or it may skip the record for some patients, say the young,
+# and then the harm falls on that group alone.
+
+# %% tags=["needs-photos", "needs-fields"]
+flips = select(
+    results,
+    metric="flipped",
+    hidden=1,
+    model=["fusion", "dropout_fusion", "guarded_fusion", *page.spec.models],
+)
+for prefix, name, title in [
+    ("field: ", "one_field", "Cancers that flip to benign when one field is blank"),
+    ("patients: ", "one_group", "A group's cancers that flip to benign when its records are blank"),
+]:
+    shown = flips[flips["scenario"].str.startswith(prefix)]
+    if len(shown):
+        shown = shown.assign(scenario=shown["scenario"].str.removeprefix(prefix))
+        figure = plots.forests(shown, "scenario", by="model", sharex=True)
+        figure.supxlabel("share of cancers", size=10)
+        page.figure(
+            figure, name, title, "Share of cancers flipped in each scenario, a panel a model."
+        )
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# ### One record, a field at a time
+#
+# This record belongs to nobody. It takes the commonest answers and the median image scores of the
+# commonest cancer, and loses its fields one by one, the form's first.
+
+# %% tags=["needs-photos", "needs-fields"]
+cancer = cohort.rows["label"][cohort.rows["cancer"]].mode()[0]
+typical = cohort.rows["label"] == cancer
+record = fields[:1].copy()
+for name, column in fields.where(known(fields))[typical].items():
+    usual = column.median() if column.dtype == float else column.mode().get(0)
+    record.loc[:, name] = np.nan if pd.isna(usual) else usual
+order = list(dict.fromkeys([*blocks.get(form, []), *fields]))
+fading = pd.concat([hide(record, order[:count]) for count in range(len(order) + 1)])
+fading = fading.assign(**scores[0][typical].median())
+
+ax = plots.single(3.6)
+for name, (colour, marker) in plots.styles(["fusion", "dropout_fusion", "guarded_fusion"]).items():
+    fit = fits[name].fits[0]
+    chance = fit.predict_proba(fading)[:, np.isin(fit.classes_, cohort.malignant)].sum(axis=1)
+    ax.plot(chance, color=colour, marker=marker, markersize=4, label=name)
+ax.set_xticks(range(len(fading)), ["nothing", *order], rotation=40, ha="right")
+ax.set(ylim=(0, 1.02), ylabel="probability of cancer", xlabel="hidden so far, from left to right")
+ax.legend()
+title = f"An illustrative {cancer} record as its fields are hidden"
+page.figure(
+    ax, "one_record", title, "Each model's probability of cancer as more fields are hidden."
+)
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# ## What does the guard cost?
+#
+# Paired differences on the records as they are, and on those with no blank at all, where a model that
+# leans on blanks has least to lean on. Intervals are corrected as one family.
+
+# %% tags=["needs-photos", "needs-fields"]
+tables = {(name, "as recorded"): table for name, table in recorded.items()}
+tables |= {(name, "complete"): table[cohort.complete] for name, table in recorded.items()}
+standing = bootstrap.evaluate(
+    tables, [*metrics[:2], "balanced_accuracy", "macro_auroc"], ["model", "records"]
+)
+page.save(standing.table, "robustness")
+page.table(
+    words.wide(standing.table, ["records", "model"], "metric"), "Each model with nothing hidden."
+)
+pairs = [("guarded_fusion", other) for other in fits if other not in ("guarded_fusion", "metadata")]
+costs = standing.differences("model", [*pairs, ("dropout_fusion", "fusion")]).verdicts()
+page.save(costs, "robustness_cost")
+costs["pair"] = costs["model"] + " − " + costs["versus"]
+figure = plots.forests(costs, "pair", hue="records", reference=0)
+page.figure(figure, "cost", "What robustness costs when nothing is hidden", "Paired differences.")
+cost = select(costs, model="guarded_fusion", metric="balanced_accuracy")
+rivals = cost[cost["versus"].isin(["image", "fusion", "fusion_without_form"])]
+for records, rows in rivals.groupby("records"):
+    leads = (f"{words.change(row)} against {row['versus']}" for _, row in rows.iterrows())
+    page.finding(f"guarded_fusion's balanced accuracy ({records}) is {words.series(leads)}.")
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# ## The shortcut test
+#
+# Shuffle each field's real answers among the rows that have one, leave blanks and unknowns where they
+# are, give every row the same photo, and refit. All that is left to learn is which boxes were filled
+# in. A model that ignores this gives cancers and other lesions the same mean probability of cancer.
+
+
+# %% tags=["needs-photos", "needs-fields"]
+def shuffled(rng):
+    records = fields.copy()
+    for name, answered in known(fields).items():
+        records.loc[answered, name] = rng.permutation(fields.loc[answered, name].to_numpy())
+    return records
+
+
+def without_evidence(name, records):
+    model, photo, used = arms[name]
+    constant = None if photo is None else 0 * (features if photo is features else scores[0])
+    table = cross_fit(model, cohort, photo=constant, fields=records[used]).predict()
+    return table.assign(gap=cancer_probability(table, cohort.malignant))
+
+
+versions = [shuffled(np.random.default_rng([seed, 4, number])) for number in range(shuffles)]
+tables = {}
+for name in fits:
+    table = pd.concat([without_evidence(name, records) for records in versions])
+    is_cancer = table["label"].isin(cohort.malignant)
+    tables |= {(name, "cancer"): table[is_cancer], (name, "other"): table[~is_cancer]}
+means = bootstrap.evaluate(tables, ["gap"], keys=["model", "lesions"])
+gaps = means.differences("lesions", [("cancer", "other")], paired=False).table
+gaps = gaps.drop(columns=["lesions", "versus"])
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# A model passes if its whole interval lies within the limit, and fails if all of it lies outside.
+
+# %% tags=["needs-photos", "needs-fields"]
+inside = (gaps["low"] > -shortcut_limit) & (gaps["high"] < shortcut_limit)
+outside = (gaps["low"] > shortcut_limit) | (gaps["high"] < -shortcut_limit)
+gaps["verdict"] = np.select([inside, outside], ["passes", "fails"], "inconclusive")
+page.save(gaps, "shortcut_test")
+ax = plots.forest(gaps, "model", plots.single(1.2 + 0.28 * len(gaps)), hue="model")
+ax.axvspan(-shortcut_limit, shortcut_limit, color=plots.GREEN, alpha=0.15, linewidth=0)
+ax.set_xlabel("mean probability of cancer: cancers minus others (the band passes)")
+title = "What each model learns from blanks and unknowns alone"
+page.figure(ax, "shortcut_test", title, "The shortcut gap of each model, with the passing band.")
+outcomes = (
+    f"{row['model']} {row['estimate']:+z.3f} ({row['verdict']})" for _, row in gaps.iterrows()
+)
+page.finding(f"Shortcut test, mean gap over {shuffles} shuffles: {words.series(outcomes)}.")

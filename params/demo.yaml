@@ -1,0 +1,43 @@
+# A synthetic cohort with planted truths (see src/helpers/demo.py). It needs no data.
+title: Synthetic demo
+credit: Drawn by lesion-audit from a fixed seed. No real patient is shown or described.
+synthetic: true
+share_images: true
+backbones: [resnet18.a1_in1k]
+
+cohort:
+  table: cohort.csv
+  photos: photos
+  image_id: image
+  patient_id: patient
+  label: diagnosis
+  malignant: [carcinoma, melanoma]
+  biopsied: {column: biopsied}
+  unknown: [UNK]
+  fields:
+    age: number
+    sex: category
+    site: category
+    bleeds: boolean
+    grew: boolean
+    coin: category
+    smoker: boolean
+    family_history: boolean
+    diameter: number
+  subgroups:
+    tone:
+      column: skin_type
+      groups: {I-II: [1, 2], III-IV: [3, 4], V-VI: [5, 6]}
+    sex: {column: sex}
+    age: {column: age, bins: [50, 65]}
+    clinic: {column: clinic}
+
+population:
+  name: an imagined population with skin tones in equal shares
+  shares:
+    tone: {I-II: 0.333, III-IV: 0.333, V-VI: 0.333}
+
+notebooks:
+  01_data_profile:
+  03_fusion_vs_image: {pilot_draws: 8}
+  04_missingness_sweep: {pilot_draws: 4}

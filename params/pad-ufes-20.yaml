@@ -1,0 +1,102 @@
+title: PAD-UFES-20
+credit: PAD-UFES-20, by Pacheco et al. (2020), doi:10.17632/zr7vgbcyr2.1, CC BY 4.0.
+backbones:
+  - vit_small_patch16_224.augreg_in21k_ft_in1k
+  - vit_small_patch14_dinov2.lvd142m
+  - efficientnet_b0.ra_in1k
+  - resnet18.a1_in1k
+
+cohort:
+  folder: pad-ufes-20
+  table: metadata.csv
+  photos: .
+  image_id: img_id
+  patient_id: patient_id
+  lesion_id: lesion_id
+  label: diagnostic
+  classes:
+    ACK: actinic keratosis
+    BCC: basal cell carcinoma
+    MEL: melanoma
+    NEV: nevus
+    SCC: squamous cell carcinoma
+    SEK: seborrheic keratosis
+  malignant: [BCC, MEL, SCC]
+  biopsied: {column: biopsed}
+  unknown: [UNK]
+  fields:
+    age: number
+    region: category
+    itch: boolean
+    grew: boolean
+    hurt: boolean
+    changed: boolean
+    bleed: boolean
+    elevation: boolean
+    smoke: boolean
+    drink: boolean
+    background_father: category
+    background_mother: category
+    pesticide: boolean
+    gender: category
+    skin_cancer_history: boolean
+    cancer_history: boolean
+    has_piped_water: boolean
+    has_sewage_system: boolean
+    fitspatrick: category
+    diameter_1: number
+    diameter_2: number
+  recode:
+    background_father: {BRASIL: BRAZIL}
+    background_mother: {BRASIL: BRAZIL}
+  blocks:
+    questionnaire:
+      [smoke, drink, background_father, background_mother, pesticide, gender,
+       skin_cancer_history, cancer_history, has_piped_water, has_sewage_system,
+       fitspatrick, diameter_1, diameter_2]
+  subgroups:
+    tone:
+      column: fitspatrick
+      groups: {I-II: [1, 2], III-IV: [3, 4], V-VI: [5, 6]}
+    sex: {column: gender}
+    age: {column: age, bins: [45, 60, 75]}
+
+notebooks:
+  01_data_profile:
+  03_fusion_vs_image:
+  04_missingness_sweep:
+
+published:
+  counts:
+    {images: 2298, patients: 1373, lesion ids: 1641,
+     ACK: 730, BCC: 845, MEL: 52, NEV: 244, SCC: 192, SEK: 235}
+  photo_side: 3500 # about the longest side of any published photo
+  figures:
+    pilot:
+      image: {macro_f1: 0.460, macro_auroc: 0.795}
+      fusion: {macro_f1: 0.550, macro_auroc: 0.844}
+      metadata: {macro_f1: 0.586}
+    pilot_sweep: # macro-F1 by the share of fields hidden
+      fusion: {0: 0.550, 0.3: 0.535, 0.5: 0.486, 0.7: 0.424}
+      dropout_fusion: {0: 0.500, 0.3: 0.460, 0.5: 0.491, 0.7: 0.464}
+      metadata: {0: 0.586, 0.7: 0.196}
+
+source:
+  page: https://data.mendeley.com/datasets/zr7vgbcyr2/1
+  files:
+    metadata.csv:
+      url: https://data.mendeley.com/public-files/datasets/zr7vgbcyr2/files/fa850265-57da-48f0-ba3e-998b3e44b1f6/file_downloaded
+      sha256: 14d145235cedb022548257acb0d84dcd949e2c916f65d2baa7c38ed5339e9527
+      size: 316209
+    imgs_part_1.zip:
+      url: https://data.mendeley.com/public-files/datasets/zr7vgbcyr2/files/1cc2f71f-20a2-412d-b746-a9b9bc20c966/file_downloaded
+      sha256: 0ab44f60938bf57445e12f518a8878954cc734e6b0aec6d01194e2d26b4b2dca
+      size: 1245184680
+    imgs_part_2.zip:
+      url: https://data.mendeley.com/public-files/datasets/zr7vgbcyr2/files/559a60ed-5504-475d-996c-6a8bc253b5e7/file_downloaded
+      sha256: e2d9a3cbd58e823f5ae33163c48643e7d1b54ae3f9e145f01f8e9f16a363a60b
+      size: 1126646990
+    imgs_part_3.zip:
+      url: https://data.mendeley.com/public-files/datasets/zr7vgbcyr2/files/34dcdf8e-e5f1-4b35-aa0b-5135051ff852/file_downloaded
+      sha256: ecc4ef10143a43e1d01cb736773148607a78b530417eb76f2c38ad24bf5d0d2c
+      size: 1220565093

@@ -1,0 +1,70 @@
+"""Load a timm backbone, and run it on the best hardware at hand."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from timm.models import VisionTransformer
+
+from helpers.errors import AuditError, suggestion
+from helpers.photos import SIDE
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    """bf16 where the hardware has it; emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def load_backbone(name: str, file: Path | None = None) -> Any:
+    """A pretrained network without its classifier, from the hub or from a local `file`."""
+    if not timm.is_model(name):
+        hint = suggestion(name, timm.list_models(pretrained=True))
+        raise AuditError(f"timm has no model '{name}'. {hint}")
+    if file and not file.is_file():
+        raise AuditError(f"There is no weights file {file}.")
+    options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": str(file)}} if file else {}
+    try:
+        config = timm.models.get_pretrained_cfg(name)
+        if config and config.fixed_input_size and config.input_size[-1] != SIDE:
+            options["img_size"] = SIDE
+        return timm.create_model(name, pretrained=True, num_classes=0, **options).eval()
+    except Exception as error:  # the hub's client raises many kinds
+        raise AuditError(
+            f"Could not load the weights of {name} ({type(error).__name__}: {error}). Check the "
+            f"connection to huggingface.co, or name a local file under `weights` in the study file."
+        ) from error
+
+
+def weights_digest(network: torch.nn.Module) -> str:
+    hashed = hashlib.sha256()
+    for tensor in network.state_dict().values():
+        hashed.update(tensor.contiguous().numpy().data)
+    return hashed.hexdigest()
+
+
+def is_transformer(network: torch.nn.Module) -> bool:
+    return isinstance(network, VisionTransformer)
+
+
+def normalized(pixels: np.ndarray | torch.Tensor, network: Any) -> torch.Tensor:
+    """Photos as the network's input, by its own mean and std, in channels-last memory."""
+    weight = next(network.parameters())
+    mean, std = (
+        255 * torch.tensor(network.pretrained_cfg[key], device=weight.device)
+        for key in ("mean", "std")
+    )
+    batch = (torch.as_tensor(pixels).to(weight.device) - mean) / std
+    return batch.to(weight.dtype).permute(0, 3, 1, 2)

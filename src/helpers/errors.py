@@ -1,0 +1,27 @@
+"""The one error that is meant for the user's eyes, and the wording that goes with it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class AuditError(Exception):
+    """A problem that the user can fix. The command prints it without a traceback."""
+
+
+def refuse(problems: list[str]) -> None:
+    """Raise every problem at once, so that one round of edits can fix them all."""
+    if problems:
+        raise AuditError("\n".join(problems))
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    names = [str(item) for item in items]
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    known = sorted(choices)
+    if nearest := get_close_matches(name, known, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"The choices are: {listing(known, 20) or 'none'}."

@@ -1,0 +1,131 @@
+"""The patient bootstrap: one set of resamples, shared by every model and metric."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from helpers import limits
+from helpers.errors import AuditError
+from helpers.estimates import Estimate, Estimates, weighted_sum
+from helpers.metrics import PER_CLASS, Key, Measure, Scorer
+from helpers.privacy import FEWEST_PATIENTS
+
+WEIGHTS_AT_ONCE = 2**24
+WEIGHTS_KEPT = 2**26
+# Below these, in effective patients, percentile intervals cover too seldom.
+FEW_OUTCOMES = 15
+FEW_FOR_AUROC = 25
+
+
+class Bootstrap:
+    """Resamples of patients, which depend only on the set of ids and the seed."""
+
+    def __init__(
+        self,
+        patient_ids: pd.Series,
+        malignant: Sequence[str] = (),
+        resamples: int = 10_000,
+        seed: int = 0,
+    ) -> None:
+        self.patients = pd.Index(patient_ids.unique()).sort_values()
+        self.malignant, self.resamples, self.seed = malignant, resamples, seed
+        self._kept: list[np.ndarray] = []
+
+    def weights(self) -> Iterator[np.ndarray]:
+        """How often each patient is drawn: patients x resamples, a bounded block at a time."""
+        if len(self.patients) * self.resamples > WEIGHTS_KEPT:
+            return self._draw()
+        self._kept = self._kept or list(self._draw())
+        return iter(self._kept)
+
+    def _draw(self) -> Iterator[np.ndarray]:
+        rng, count = np.random.default_rng(self.seed), len(self.patients)
+        block = int(np.clip(WEIGHTS_AT_ONCE // count, 8, 500))
+        for start in range(0, self.resamples, block):
+            weights = np.empty((min(block, self.resamples - start), count), dtype=np.uint8)
+            for row, drawn in zip(weights, rng.integers(count, size=weights.shape), strict=True):
+                row[:] = np.bincount(drawn, minlength=count)
+            yield np.ascontiguousarray(weights.T).astype(np.float32)
+
+    def evaluate(
+        self,
+        tables: Mapping[Any, pd.DataFrame],
+        metrics: Sequence[str],
+        keys: str | Sequence[str] = "model",
+    ) -> Estimates:
+        """Score predictions tables, whose labels in the mapping become the columns `keys`.
+
+        A table may hold an image several times, once a seed or mask: those rows are pooled, and
+        are resampled together with their patient.
+        """
+        names = [keys] if isinstance(keys, str) else list(keys)
+        scorers = {
+            label: Scorer(table, self._codes(table), len(self.patients), metrics, self.malignant)
+            for label, table in tables.items()
+            if len(table)
+        }
+        blocks: dict[Any, list[np.ndarray]] = {label: [] for label in scorers}
+        for weights in self.weights():
+            for label, scorer in scorers.items():
+                blocks[label].append(scorer.score(weights).astype(np.float32, copy=False))
+
+        by_class = any(metric in PER_CLASS for metric in metrics)
+        rows = []
+        for label, scorer in scorers.items():
+            key = dict(zip(names, [label] if isinstance(keys, str) else label, strict=True))
+            found = self._estimates(scorer, np.hstack(blocks.pop(label)))
+            for metric, name in scorer.wanted:
+                place = {"class": name} if by_class else {}
+                rows.append((key | place | {"metric": metric}, found[metric, name]))
+        return Estimates.of(rows)
+
+    def _codes(self, table: pd.DataFrame) -> np.ndarray:
+        codes = self.patients.get_indexer(table["patient_id"])
+        if (codes < 0).any():
+            raise AuditError("The table holds a patient whom this bootstrap was not given.")
+        return codes
+
+    def _estimates(self, scorer: Scorer, draws: np.ndarray) -> dict[Key, Estimate]:
+        values = scorer.score(np.ones((len(self.patients), 1)))[:, 0]
+        if len(np.unique(scorer.patient)) < FEWEST_PATIENTS:
+            values, draws = values * np.nan, draws * np.nan
+        first_showing = ~scorer.table["image_id"].duplicated().to_numpy()
+        repeats = None if first_showing.all() else pd.factorize(scorer.table["image_id"])[0]
+        found: dict[Key, Estimate] = {}
+        for (key, measure), value, row in zip(scorer.measures.items(), values, draws, strict=True):
+            images = measure.rows.sum() if repeats is None else _distinct(repeats[measure.rows])
+            counts = int(images), _distinct(scorer.patient[measure.rows])
+            found[key] = Estimate(float(value), row, *counts, measure.kind)
+            if not np.isnan(value):
+                few = _few(measure, float(value), scorer.patient, found)
+                found[key] = replace(found[key], few=few)
+        return found
+
+
+def _distinct(codes: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(codes)))
+
+
+def _few(
+    measure: Measure, value: float, patient: np.ndarray, found: dict[Key, Estimate]
+) -> limits.Limits | None:
+    """The small-sample limits, if this estimate needs them."""
+    margin = min(value, 1 - value)
+    if measure.kind == "proportion":
+        count = limits.effective_patients(patient[measure.rows])
+        if count * margin < FEW_OUTCOMES:
+            return partial(limits.wilson, value, count)
+    elif measure.positive is not None:
+        sides = [
+            limits.effective_patients(patient[r]) for r in (measure.positive, ~measure.positive)
+        ]
+        if min(sides) < FEW_FOR_AUROC or min(sides) * margin < 1:
+            return partial(limits.auroc_score, value, *sides)
+    elif measure.parts:
+        parts = [found[key] for key in measure.parts]
+        return weighted_sum(parts, [1 / len(parts)] * len(parts)).few
+    return None

@@ -1,0 +1,40 @@
+"""The estimators that several notebooks use. Each function returns one, unfitted."""
+
+import importlib
+import sys
+from typing import Any
+
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+
+from helpers.errors import AuditError
+from helpers.fields import encoder
+from helpers.guard import GuardedFusion
+from helpers.study import Study
+
+
+def logistic(class_weight: str | None = None) -> Pipeline:
+    """Logistic regression on whatever it is given: fields, image columns or both."""
+    return make_pipeline(encoder(), LogisticRegression(class_weight=class_weight, max_iter=2000))
+
+
+def guarded_fusion() -> GuardedFusion:
+    """The image model, plus the evidence of each field that holds a real answer."""
+    return GuardedFusion(image_model=logistic())
+
+
+def own_models(study: Study) -> dict[str, Any]:
+    """The study file's `models`, each named as `module:function` and found beside that file."""
+    folders = (str(study.file.parent), str(study.root))
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    models = {}
+    for name, path in study.spec.models.items():
+        module, _, attribute = path.partition(":")
+        try:
+            found = getattr(importlib.import_module(module), attribute)
+        except (ImportError, AttributeError) as error:
+            raise AuditError(f"models.{name}: cannot import {path} ({error}).") from error
+        models[name] = found() if callable(found) else found
+        if not hasattr(models[name], "predict_proba"):
+            raise AuditError(f"models.{name}: {path} must give an estimator with predict_proba.")
+    return models

@@ -1,0 +1,134 @@
+"""What a notebook holds on to: its study, its cohort, and a place for each kind of result."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from helpers import plots, show
+from helpers.cohort import Cohort, load_cohort
+from helpers.errors import AuditError
+from helpers.intervals import Bootstrap
+from helpers.steps import RUN_VARIABLE, Step
+from helpers.study import load_study
+from helpers.tables import read_csv, write_csv
+
+KEYS = ["image_id", "patient_id", "label", "predicted", "model", "class", "attribute", "group"]
+
+
+class Page:
+    """Under `lesion-audit reports` results go to the build; in JupyterLab, to a scratch folder."""
+
+    def __init__(self, study: str, notebook: str, parameters: Mapping[str, Any]) -> None:
+        plots.use_style()
+        if run := os.environ.get(RUN_VARIABLE):
+            given = json.loads(run)
+            data = given["data"] and Path(given["data"])
+            self.study = load_study(given["file"], Path(given["root"]), data)
+            self.step = Step(Path(given["step"]))
+            self.earlier = [Step(Path(folder)) for folder in given["earlier"]]
+        else:
+            self._open_in_lab(study, notebook, parameters)
+        self.spec = self.study.spec
+
+    def _open_in_lab(self, study: str, notebook: str, parameters: Mapping[str, Any]) -> None:
+        root = Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
+        data = os.environ.get("DATA")
+        self.study = load_study(study, root, root / data if data else None)
+        self.step = Step(self.study.build / "scratch" / notebook)
+        shutil.rmtree(self.step.folder, ignore_errors=True)
+        self.step.folder.mkdir(parents=True)
+        listed = list(self.study.spec.notebooks)
+        before = listed[: listed.index(notebook)] if notebook in listed else listed
+        self.earlier = [step for name in before if (step := Step.of(self.study, name)).record]
+        if self.study.spec.synthetic:
+            show.text("Synthetic data: these results describe no real patient.")
+        for name, value in self.study.spec.notebooks.get(notebook, {}).items():
+            if parameters.get(name) != value:
+                here = parameters.get(name)
+                show.text(f"The study file sets {name} = {value!r}; this notebook has {here!r}.")
+
+    @cached_property
+    def cohort(self) -> Cohort:
+        return load_cohort(self.study)
+
+    def bootstrap(self, cohort: Cohort | None = None) -> Bootstrap:
+        cohort = self.cohort if cohort is None else cohort
+        patients = cohort.rows["patient_id"]
+        return Bootstrap(patients, cohort.malignant, self.spec.resamples, self.spec.seed)
+
+    say = staticmethod(show.text)
+    source = staticmethod(show.source)
+
+    def finding(self, text: str, figure: str | None = None) -> None:
+        """State a result here and at the top of the page. With a figure, on the summary too."""
+        self.step.note("findings", {"text": text, "figure": figure})
+        show.text(text, "finding")
+
+    def caution(self, text: str) -> None:
+        """A finding that later pages must repeat wherever they show ordinary fusion."""
+        self.step.note("cautions", {"text": text})
+        self.finding(text)
+
+    def repeat_cautions(self) -> None:
+        for step in self.earlier:
+            for caution in step.notes("cautions"):
+                show.text(caution["text"])
+
+    def table(self, table: pd.DataFrame, caption: str, name: str | None = None) -> None:
+        """Show a table; with a name, save it too. A named index is shown and saved."""
+        flat = table.reset_index() if any(table.index.names) else table
+        if name:
+            self.save(flat, name)
+        show.table(flat, caption)
+
+    def save(self, table: pd.DataFrame, name: str) -> None:
+        """Save aggregates in the shared report."""
+        write_csv(table.round(6), self.step.shared / "tables" / f"{name}.csv")
+
+    def figure(self, drawn: Figure | Axes, name: str, title: str, alt: str) -> None:
+        png = show.save_figure(drawn, title, self.step.shared / "figures" / name)
+        self.step.note("figures", {"name": name, "alt": alt})
+        show.image(png, alt)
+
+    def gallery(self, drawn: Figure, name: str, title: str, alt: str) -> None:
+        """A figure with patients' photos: kept under build/, and in the page only if shared."""
+        png = show.save_figure(drawn, title, self.step.private / "galleries" / name, photos=True)
+        show.image(png, alt, private=True)
+
+    def beside_published(self, table: pd.DataFrame, source: str, caption: str) -> None:
+        """Show columns `figure, published, ours` and any others, and pass them to the summary."""
+        given = table["published"] != "–"
+        for row in table.loc[given, ["figure", "published", "ours"]].to_dict("records"):
+            self.step.note("published", {"source": source} | row)
+        show.table(table if given.any() else table.drop(columns="published"), caption)
+
+    def save_predictions(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        for model, table in tables.items():
+            write_csv(table, self.step.private / "predictions" / f"{model}.csv")
+
+    def predictions(self, models: Sequence[str] | None = None) -> dict[str, pd.DataFrame]:
+        """Earlier notebooks' predictions by model, under the cohort's index."""
+        files = [f for step in self.earlier for f in sorted(step.private.glob("predictions/*.csv"))]
+        rows = self.cohort.rows
+        tables = {}
+        for file in files:
+            if models is None or file.stem in models:
+                table = read_csv(file, KEYS)
+                place = pd.Index(rows["image_id"]).get_indexer(table["image_id"])
+                if (place < 0).any():
+                    raise AuditError("The last build is of another cohort. Run `make reports`.")
+                kinds = dict.fromkeys(["label", "predicted"], rows["label"].dtype)
+                tables[file.stem] = table.astype(kinds).set_axis(rows.index[place])
+        return tables
+
+    def earlier_table(self, name: str) -> pd.DataFrame | None:
+        files = [f for step in self.earlier for f in step.shared.glob(f"tables/{name}.csv")]
+        return read_csv(files[-1], KEYS) if files else None

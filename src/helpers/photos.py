@@ -1,0 +1,125 @@
+"""Find photos by stem, decode each once, and keep the pixels by the file's content."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+
+from helpers.cache import ArrayStore, digest, file_digest
+from helpers.errors import AuditError, listing
+from helpers.progress import progress
+
+SIDE = 224
+MOST_PIXELS = 150_000_000
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
+# Names the decoding below in cache keys: change it whenever `decode` changes its output.
+RECIPE = f"whole-frame-{SIDE}-bicubic-v1"
+
+
+def stem(name: str) -> str:
+    """A photo's name without folders or a photo's extension. Other dots are part of it."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    return path.stem if path.suffix.lower() in SUFFIXES else path.name
+
+
+def find(folder: Path) -> dict[str, list[Path]]:
+    """The photos at any depth, by stem in lower case. Hidden files are passed over."""
+    found = defaultdict(list)
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith((".", "__MACOSX"))
+            and os.path.realpath(Path(parent, name)) not in visited
+        )
+        for name in sorted(files):
+            if not name.startswith(".") and (key := stem(name)) != name:
+                found[key.casefold()].append(Path(parent, name))
+    return found
+
+
+def decode(path: Path) -> tuple[np.ndarray, int]:
+    """The whole frame, upright, as SIDE x SIDE x RGB; and the file's longest side."""
+    with Image.open(path) as file:
+        longest = max(file.size)
+        if file.width * file.height > MOST_PIXELS:
+            raise ValueError(f"over {MOST_PIXELS:,} pixels")
+        file.draft(None, (2 * SIDE, 2 * SIDE))  # JPEG can decode at a fraction of its size
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        # What is transparent was cut out on purpose, so it must not show through.
+        image = image.convert("RGBA").convert("RGBa")
+        image = Image.merge("RGB", _shrink(image).split()[:3])
+    else:
+        image = _shrink(image.convert("RGB"))
+    return np.asarray(image), longest
+
+
+def _shrink(image: Image.Image) -> Image.Image:
+    return image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
+
+
+class Photos:
+    """Decoded photos in the cache. A photo's key is the hash of its decoded pixels."""
+
+    def __init__(self, cache: Path) -> None:
+        self.cache = cache
+        self._files = ArrayStore(cache / "photos" / "files.sqlite")
+        self._decoded = ArrayStore(cache / "photos" / f"{RECIPE}.sqlite")
+        self._pixels = ArrayStore(cache / "photos" / "pixels.sqlite")
+
+    def pixels(self, keys: Iterable[str]) -> np.ndarray:
+        return np.stack(self._pixels.read(keys))
+
+    def ingest(self, folder: Path, names: Sequence[str]) -> pd.DataFrame:
+        """For each name: its `photo` key and longest `side`, or a `fault`."""
+        found = find(folder)
+        candidates = [found.get(stem(name).casefold(), []) for name in names]
+        content = self._contents([path for paths in candidates for path in paths])
+        if twins := [p for p in candidates if len({content[path] for path in p}) > 1]:
+            pairs = (" and ".join(str(path.relative_to(folder)) for path in p) for p in twins)
+            raise AuditError(f"Different photos share a name in {folder}: {listing(pairs)}.")
+        rows = self._decode_new({key: path for path, key in content.items()})
+        table = [rows[content[p[0]]] if p else ("", 0, "photo not found") for p in candidates]
+        return pd.DataFrame(table, columns=["photo", "side", "fault"])
+
+    def _contents(self, paths: list[Path]) -> dict[Path, str]:
+        """Each file's hash, read again only when the file system says that it was touched."""
+        stats = ((path, path.stat()) for path in paths)
+        marks = {digest(p, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino): p for p, s in stats}
+        new = self._files.missing(marks)
+        with ThreadPoolExecutor() as pool:
+            hashes = pool.map(lambda mark: np.array(file_digest(marks[mark])), new)
+            self._files.write(dict(zip(new, hashes, strict=True)))
+        return dict(zip(marks.values(), map(str, self._files.read(marks)), strict=True))
+
+    def _decode_new(self, files: dict[str, Path]) -> dict[str, tuple[str, int, str]]:
+        new = self._decoded.missing(files)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # Pillow releases the GIL
+            for batch in progress(new, "decoding photos", batch=256):
+                results = zip(batch, pool.map(_try_decode, [files[k] for k in batch]), strict=True)
+                good = {key: result for key, result in results if result}
+                self._pixels.write({photo: pixels for photo, pixels, _ in good.values()})
+                self._decoded.write({key: np.array([r[0], r[2]]) for key, r in good.items()})
+        bad = dict.fromkeys(self._decoded.missing(files), ("", 0, "photo unreadable"))
+        keys = [key for key in files if key not in bad]
+        stored = zip(keys, self._decoded.read(keys), strict=True)
+        return bad | {key: (str(photo), int(side), "") for key, (photo, side) in stored}
+
+
+def _try_decode(path: Path) -> tuple[str, np.ndarray, int] | None:
+    try:
+        pixels, side = decode(path)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return None
+    return hashlib.sha256(pixels.tobytes()).hexdigest(), pixels, side

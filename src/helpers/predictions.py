@@ -1,0 +1,122 @@
+"""Out-of-fold fitting, and the predictions table that every model ends in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from helpers.cohort import Cohort
+from helpers.fields import IMAGE_PREFIX
+from helpers.kernel import KernelHead
+
+# Image columns: the same in every fold (features), or a frame a fold (a fitted head's scores).
+Photo = pd.DataFrame | Mapping[int, pd.DataFrame]
+
+
+def predictions_table(
+    cohort: Cohort, rows: pd.Index, fold: int, probabilities: np.ndarray, prior: np.ndarray
+) -> pd.DataFrame:
+    """The decision is the largest probability divided by its training prior."""
+    table = cohort.rows.loc[rows, ["image_id", "patient_id", "label"]]
+    table.insert(2, "fold", fold)
+    call = (probabilities / np.where(prior > 0, prior, np.inf)).argmax(axis=1)
+    table["predicted"] = pd.Categorical.from_codes(call, dtype=table["label"].dtype)
+    columns = [f"p_{name}" for name in cohort.classes]
+    return pd.concat([table, pd.DataFrame(probabilities, rows, columns)], axis=1)
+
+
+def cancer_probability(table: pd.DataFrame, malignant: Sequence[str]) -> pd.Series:
+    return table[[f"p_{name}" for name in malignant]].sum(axis=1)
+
+
+def one_hot(cohort: Cohort) -> np.ndarray:
+    return np.eye(len(cohort.classes))[cohort.rows["label"].cat.codes]
+
+
+def image_scores(
+    cohort: Cohort, features: pd.DataFrame, folds: pd.Series | None = None, grouped: bool = True
+) -> dict[int, pd.DataFrame]:
+    """For each fold, a kernel head's class scores of every row.
+
+    Test rows are scored by the head of that fold's training rows. Each training row is scored
+    without its own patient, so no row's score has seen its label.
+    """
+    folds = cohort.folds if folds is None else folds
+    features, truth = features.loc[cohort.rows.index], one_hot(cohort)
+    groups = (cohort.rows["group"] if grouped else cohort.rows.index).to_numpy()
+    columns = [f"{IMAGE_PREFIX}{name}" for name in cohort.classes]
+    by_fold = {}
+    for fold in sorted(folds.unique()):
+        train = (folds != fold).to_numpy()
+        head = KernelHead().fit(features[train], truth[train], groups[train])
+        scores = np.empty(truth.shape)
+        scores[train], scores[~train] = head.held_out_, head.scores(features[~train])
+        by_fold[fold] = pd.DataFrame(scores, features.index, columns)
+    return by_fold
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """A model fitted once a fold. Each row is only ever scored by the fit that did not see it."""
+
+    cohort: Cohort
+    folds: pd.Series
+    photo: Photo | None
+    fields: pd.DataFrame
+    fits: dict[int, Any]
+    priors: dict[int, np.ndarray]
+
+    def predict(self, fields: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Predictions in the order of `fields`, which may alter, drop or repeat the cohort's rows."""
+        fields = self.fields if fields is None else fields[self.fields.columns]
+        tables, places = [], []
+        for fold, fit in self.fits.items():
+            place = np.flatnonzero(self.folds[fields.index] == fold)
+            if len(place):
+                inputs = _inputs(fields.iloc[place], self.photo, fold)
+                scored = pd.DataFrame(fit.predict_proba(inputs), columns=fit.classes_)
+                # A class too rare to be in these training rows gets no probability.
+                p = scored.reindex(columns=self.cohort.classes, fill_value=0).to_numpy(float)
+                rows = fields.index[place]
+                tables.append(predictions_table(self.cohort, rows, fold, p, self.priors[fold]))
+                places.append(place)
+        return pd.concat(tables).iloc[np.argsort(np.concatenate(places))]
+
+
+def cross_fit(
+    model: Any,
+    cohort: Cohort,
+    *,
+    photo: Photo | None = None,
+    fields: pd.DataFrame | None = None,
+    folds: pd.Series | None = None,
+    only_fold: int | None = None,
+    balanced: bool = False,
+) -> CrossFit:
+    """Fit `model` on each fold's training rows. A `fit` that takes `groups` is given them.
+
+    Say `balanced` of a model trained with equal class weights: its prior is then uniform.
+    """
+    folds = cohort.folds if folds is None else folds
+    fields = cohort.fields[[]] if fields is None else fields
+    fits, priors = {}, {}
+    for fold in sorted(folds.unique()) if only_fold is None else [only_fold]:
+        train = (folds != fold).to_numpy()
+        rows = cohort.rows[train]
+        extra = {"groups": rows["group"].to_numpy()} if has_fit_parameter(model, "groups") else {}
+        fits[fold] = clone(model, safe=False)
+        fits[fold].fit(_inputs(fields[train], photo, fold), rows["label"].to_numpy(str), **extra)
+        prior = one_hot(cohort)[train].mean(axis=0)
+        priors[fold] = np.sign(prior) if balanced else prior
+    return CrossFit(cohort, folds, photo, fields, fits, priors)
+
+
+def _inputs(fields: pd.DataFrame, photo: Photo | None, fold: int) -> pd.DataFrame:
+    parts = [fields]
+    if photo is not None:
+        parts.append((photo if isinstance(photo, pd.DataFrame) else photo[fold]).loc[fields.index])
+    return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)

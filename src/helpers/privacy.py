@@ -1,0 +1,28 @@
+"""Keep small groups of patients out of shared reports."""
+
+import pandas as pd
+
+FEWEST_PATIENTS = 5
+
+
+def pool_rare(levels: pd.Series, patients: pd.Series, most: int = 12) -> pd.Series:
+    """Merge the rarest levels until `most` are left and each has FEWEST_PATIENTS.
+
+    Merging rather than hiding them means that subtracting from a total reveals nothing.
+    """
+    sizes = patients.groupby(levels, observed=True).nunique()
+    rarest = list(sizes.sort_values(kind="stable").index)
+    if len(rarest) <= most and sizes.min() >= FEWEST_PATIENTS:
+        return levels.astype(pd.CategoricalDtype(sizes.index.astype(object)))
+    count = max(int((sizes < FEWEST_PATIENTS).sum()), len(rarest) - most + 1)
+    while count < len(rarest) and patients[levels.isin(rarest[:count])].nunique() < FEWEST_PATIENTS:
+        count += 1
+    merged = [level for level in sizes.index if level in rarest[:count]]
+    name = " or ".join(map(str, merged)) if count <= 3 else f"{count} rarer values"
+    kept = [level for level in sizes.index if level not in merged]
+    pooled = levels.astype(object).mask(levels.isin(merged), name)
+    return pooled.astype(pd.CategoricalDtype(list(dict.fromkeys([*kept, name]))))
+
+
+def masked_count(patients: int) -> str:
+    return f"<{FEWEST_PATIENTS}" if 0 < patients < FEWEST_PATIENTS else f"{patients:,}"

@@ -1,0 +1,45 @@
+"""An executed notebook as one HTML file that makes no request."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import nbformat
+from nbconvert import HTMLExporter
+from pygments.formatters import HtmlFormatter
+
+from helpers.steps import Step
+from helpers.study import PACKAGE, Study
+
+
+def render(step: Step, steps: Sequence[Step], outdated: Collection[str], study: Study) -> str:
+    notebook = nbformat.read(step.executed, as_version=4)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            shown = [_shareable(output, study.spec.share_images) for output in cell.outputs]
+            cell.outputs = [output for output in shown if output]
+    templates = PACKAGE / "templates"
+    exporter = HTMLExporter(
+        template_name="basic", template_file="page.html.j2", extra_template_paths=[str(templates)]
+    )
+    exporter.exclude_anchor_links = True
+    page = {
+        "spec": study.spec,
+        "step": step,
+        "steps": sorted(steps, key=lambda each: each.name != "summary"),
+        "outdated": outdated,
+        "files": []
+        if step.name in outdated
+        else sorted(f.name for f in step.shared.glob("tables/*")),
+        "css": (templates / "page.css").read_text("utf-8")
+        + HtmlFormatter().get_style_defs(".highlight"),
+    }
+    return exporter.from_notebook_node(notebook, {"page": page})[0]
+
+
+def _shareable(output: Any, share_images: bool) -> Any:
+    if output.get("name") == "stderr":  # warnings and progress bars
+        return None
+    if output.get("metadata", {}).get("private") and not share_images:
+        line = '<p class="aside">A gallery of photos stays under build/ and is not shared here.</p>'
+        return nbformat.v4.new_output("display_data", {"text/html": line})
+    return output

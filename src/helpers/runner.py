@@ -1,0 +1,141 @@
+"""Run the notebooks whose inputs changed, then publish the study whole."""
+
+import json
+import platform
+import shutil
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from helpers import notebook
+from helpers.cache import digest, file_digest, staged, tree_digest
+from helpers.cohort import Cohort, load_cohort
+from helpers.errors import AuditError, suggestion
+from helpers.steps import Step
+from helpers.study import PACKAGE, Study
+
+LIBRARIES = (
+    "lesion-audit numpy scipy pandas scikit-learn torch timm pillow matplotlib seaborn".split()
+)
+
+
+def run_study(study: Study, only: str | None = None, force: bool = False) -> Path:
+    """Bring the study's report up to date, and return the page to open."""
+    sources = notebook.sources(study)
+    if only and only not in sources:
+        raise AuditError(f"{study.name} has no notebook '{only}'. {suggestion(only, sources)}")
+    study.build.mkdir(parents=True, exist_ok=True)
+    with _lock(study):
+        cohort = load_cohort(study)
+        common = _common_inputs(cohort)
+        steps: list[Step] = []
+        outdated: list[str] = []
+        for name, source in sources.items():
+            step = Step.of(study, name)
+            earlier = [each for each in steps if each.name not in outdated]
+            parameters = notebook.defaults(source) | study.spec.notebooks.get(name, {})
+            results = [(each.name, each.record["results"]) for each in earlier]
+            stamp = digest(common, file_digest(source), parameters, results)
+            fresh = (
+                step.record.get("stamp") == stamp
+                and step.record["results"] == step.results_digest()
+            )
+            wanted = only in (None, name)
+            if (force and wanted) or (not fresh and (wanted or name == "summary")):
+                provenance = _provenance(cohort, common, source, parameters)
+                _run(source, cohort, earlier, {"stamp": stamp, "provenance": provenance})
+            elif fresh:
+                print(f"  {name}: up to date")
+            else:
+                outdated.append(name)
+                print(f"  {name}: left out of date, as only {only} was asked for")
+            if step.record:
+                steps.append(step)
+        _publish(cohort, steps, outdated)
+    return study.reports / Step.of(study, only or "summary").page
+
+
+def _lock(study: Study) -> Any:
+    lock = FileLock(study.build / ".lock")
+    try:
+        return lock.acquire(timeout=0)
+    except Timeout:
+        print("  waiting for another run of this study to finish", flush=True)
+        return lock.acquire()
+
+
+def _common_inputs(cohort: Cohort) -> dict[str, Any]:
+    study = cohort.study
+    modules = [path.partition(":")[0].replace(".", "/") for path in study.spec.models.values()]
+    own_code = [
+        folder / f"{module}{ending}"
+        for folder in (study.file.parent, study.root)
+        for module in modules
+        for ending in (".py", "/__init__.py")
+    ]
+    return {
+        "helpers": digest(tree_digest(PACKAGE, "*.py"), tree_digest(PACKAGE / "templates")),
+        "versions": {"Python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
+        "settings": study.spec.model_dump(exclude={"notebooks"}),
+        "cohort": cohort.digest,
+        "files": [file_digest(f) for f in [*study.weights.values(), *own_code] if f.is_file()],
+    }
+
+
+def _provenance(
+    cohort: Cohort, common: dict[str, Any], source: Path, parameters: dict[str, Any]
+) -> dict[str, str]:
+    spec = cohort.study.spec
+    settings = {"seed": spec.seed, "folds": spec.folds, "resamples": spec.resamples}
+    if "photos" in cohort.supports:
+        settings["backbones"] = spec.backbones  # type: ignore[assignment]
+    shown = settings | {name: value for name, value in parameters.items() if name != "study"}
+    return {
+        "Data": " ".join([spec.credit, *cohort.caveats, f"Hash {cohort.digest[:12]}."]),
+        "Parameters": "; ".join(
+            f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in shown.items()
+        ),
+        "Versions": ", ".join(f"{name} {number}" for name, number in common["versions"].items()),
+        "Code": f"Hash {digest(common['helpers'], file_digest(source))[:12]}.",
+    }
+
+
+def _run(source: Path, cohort: Cohort, earlier: Sequence[Step], record: dict[str, Any]) -> None:
+    print(f"  {source.stem}: running", flush=True)
+    started = time.monotonic()
+    with staged(Step.of(cohort.study, source.stem).folder) as folder:
+        notebook.execute(source, cohort.study, cohort.supports, Step(folder), earlier)
+        Step(folder).finish(record | {"title": notebook.title(source)})
+    print(f"  {source.stem}: done in {time.monotonic() - started:.0f} s", flush=True)
+
+
+def _publish(cohort: Cohort, steps: Sequence[Step], outdated: Sequence[str]) -> None:
+    study = cohort.study
+    marker = study.build / "published"
+    copies = [study.reports, study.build / "predictions", study.build / "galleries"]
+
+    def state() -> str:
+        made = [(step.record, file_digest(step.executed)) for step in steps]
+        return digest(made, outdated, [tree_digest(folder) for folder in copies])
+
+    if marker.exists() and marker.read_text() == state():
+        return
+    from helpers.render import render  # slow to import
+
+    with staged(study.reports) as reports, staged(copies[1]) as rows, staged(copies[2]) as photos:
+        for step in steps:
+            (reports / step.page).write_text(render(step, steps, outdated, study), "utf-8")
+            if step.name not in outdated:  # a CSV cannot carry the banner that its page does
+                _copy(step.shared, reports)
+                _copy(step.private / "predictions", rows)
+                _copy(step.private / "galleries", photos)
+    marker.write_text(state())
+
+
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, target, dirs_exist_ok=True)
