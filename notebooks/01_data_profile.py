@@ -86,7 +86,7 @@ def describe(name, column, diagnosis):
     """The lines of Table 1 for one column."""
     groups = {"all": column} | dict(list(column.groupby(diagnosis, observed=True)))
     if pd.api.types.is_float_dtype(column):
-        yield [name, "median (quartiles)", *map(quartiles, groups.values())]
+        yield [name, "median", *map(quartiles, groups.values())]
         column = column.isna().map({True: NOT_RECORDED, False: "recorded"})
     levels = pool_rare(column.astype(object).fillna(NOT_RECORDED), patients, most=8)
     for level in levels.cat.categories.difference(["False", "recorded"], sort=False):
@@ -97,7 +97,7 @@ def describe(name, column, diagnosis):
 def quartiles(numbers):
     if patients[numbers.dropna().index].nunique() < FEWEST_PATIENTS:
         return "too few"
-    return "{:.3g} ({:.3g} to {:.3g})".format(*numbers.quantile([0.5, 0.25, 0.75]))
+    return "{:.3g} ({:.3g}–{:.3g})".format(*numbers.quantile([0.5, 0.25, 0.75]))
 
 
 # %%
@@ -215,7 +215,8 @@ if pairs["cramers_v"].notna().any():
     page.figure(ax, "associations", "Association between fields", "Heat map of Cramér's V.")
     top = pairs.dropna().nlargest(3, "cramers_v").itertuples()
     page.say(
-        f"The closest: {words.series(f'{p.field} with {p.other} ({p.cramers_v:.2f})' for p in top)}."
+        "The closest: "
+        f"{words.series(f'{p.field} with {p.other} ({p.cramers_v:.2f})' for p in top)}."
     )
 
 # %% [markdown] tags=["needs-photos"]
@@ -239,8 +240,8 @@ page.table(
 )
 if len(sets):
     page.finding(
-        f"{words.count(len(sets), 'photos')} appear more than once, {(sets['labels'] > 1).sum()} of "
-        "them under conflicting diagnoses."
+        f"{words.count(len(sets), 'photos')} appear more than once, {(sets['labels'] > 1).sum()} "
+        "of them under conflicting diagnoses."
     )
     shown = copies.head(12)
     figure = plots.photos(cohort.photos.pixels(shown["photo"]), list(shown["label"]))
@@ -249,12 +250,14 @@ if len(sets):
 # %% [markdown] tags=["needs-fields"]
 # ## What is blank, and what is unknown?
 #
-# A blank is a question that was not asked or not written down. An unknown marker is an answer. Fields
-# that are blank together usually come from one form.
+# A blank is a question that was not asked or not written down. An unknown marker is an answer.
+# Fields that are blank together usually come from one form.
 
 # %% tags=["needs-fields"]
 blank, unknown = cohort.blank, cohort.unknown
-blocks = named_blocks(blank, page.spec.cohort.blocks)
+# Found in the data alone; the study file only lends its names.
+given_names = {frozenset(members): name for name, members in page.spec.cohort.blocks.items()}
+blocks = {given_names.get(frozenset(m), name): m for name, m in named_blocks(blank, {}).items()}
 gaps = {("blank", name): blank[members].all(axis=1) for name, members in blocks.items()}
 in_blocks = {name for members in blocks.values() for name in members}
 gaps |= {("blank", name): blank[name] for name in fields if name not in in_blocks}
@@ -281,8 +284,8 @@ page.table(missing, caption, "missing")
 #
 # How well can the diagnosis be guessed from one scrap of the table? For each scrap, a lookup table
 # learns the class shares at each of its values, and is scored on patients it has not seen. The
-# scraps are the whole pattern of blanks and unknowns, each kind of gap alone, and each column's real
-# answers, including columns that no model is given.
+# scraps are the whole pattern of blanks and unknowns, each kind of gap alone, and each column's
+# real answers, including columns that no model is given.
 
 
 # %%
@@ -316,9 +319,10 @@ scraps |= {("value", name): answers[name] for name in fields}
 scraps |= {("pattern", "all gaps"): pattern} | gaps
 
 # %% [markdown]
-# A gap is a **shortcut** if it predicts the label better than chance, since whether a box was filled
-# in says nothing about the skin. A column's values are expected to be **informative**; one that
-# nearly settles the label alone is a **giveaway**. Intervals are corrected for the number of scraps.
+# A gap is a **shortcut** if it predicts the label better than chance, since whether a box was
+# filled in says nothing about the skin. A column's values are expected to be **informative**; one
+# that nearly settles the label alone is a **giveaway**. Intervals are corrected for the number of
+# scraps.
 
 # %%
 guesses = {key: lookup(scrap) for key, scrap in scraps.items() if scrap.nunique() > 1}
@@ -356,8 +360,8 @@ for _, row in flagged.drop_duplicates(["signal", "column"]).iterrows() if len(fl
     else:
         gap = gaps[row["signal"], row["column"]]
         page.finding(
-            f"Shortcut: {row['column']} is {row['signal']} in {gap.sum():,} images, and the number "
-            f"of cancers among them is {cancers_among(gap)}; {score}."
+            f"Shortcut: {row['column']} is {row['signal']} in {gap.sum():,} images "
+            f"(cancers among them: {cancers_among(gap)}), which alone gives {score}."
         )
 if flagged.empty:
     page.finding("The screen found no gap or single column that gives the label away.")

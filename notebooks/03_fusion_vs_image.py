@@ -37,7 +37,8 @@ cohort, seed = page.cohort, page.spec.seed
 bootstrap = page.bootstrap()
 
 # %% [markdown]
-# Every model on this page but one is the same logistic regression. They differ in what they are given.
+# Every model on this page but one is the same logistic regression. They differ in what they are
+# given.
 
 # %%
 page.source(models.logistic, encoder)
@@ -47,7 +48,8 @@ page.source(models.logistic, encoder)
 #
 # The pilot draws a few hundred images, holds out one patient-grouped fold in five, and fits a
 # class-weighted logistic regression on the features of a frozen ResNet-18. It does not say how it
-# drew its images; at most 80 a class gives its count. Its metadata-only model uses the whole cohort.
+# drew its images; at most 80 a class gives its count. Its metadata-only model uses the whole
+# cohort.
 
 # %% tags=["needs-photos", "needs-fields"]
 pilot_features = image_features(cohort, [pilot_backbone])
@@ -121,15 +123,16 @@ page.beside_published(beside, "Fusion pilot", "The first draw under the pilot's 
 by_draw = spread.pivot(index="draw", columns="model", values="macro_f1")
 gain = by_draw["fusion"] - by_draw["image"]
 page.say(
-    f"With {len(cohort.sample(pilot_per_class, seed))} images and about {len(runs[0]['image'])} to test "
-    f"on, fusion's gain in macro-F1 ran from {gain.min():+.2f} to {gain.max():+.2f} across draws."
+    f"With {len(cohort.sample(pilot_per_class, seed))} images and about {len(runs[0]['image'])} "
+    f"to test on, fusion's gain in macro-F1 ran from {gain.min():+.2f} to {gain.max():+.2f} "
+    "across draws."
 )
 
 # %% [markdown]
 # ## The full study
 #
-# Now every image is tested once, by a model that never saw its patient. The photo passes through the
-# study's frozen backbones and a kernel ridge head, which gives one score a class. The logistic
+# Now every image is tested once, by a model that never saw its patient. The photo passes through
+# the study's frozen backbones and a kernel ridge head, which gives one score a class. The logistic
 # regression learns from scores made without the row's own patient, so it trusts the photo no more
 # than it should. Probabilities keep the cohort's prevalence; the call is the largest probability
 # divided by its training share, which gives rare classes an equal chance.
@@ -179,10 +182,14 @@ page.figure(
     f"Each model on all {len(cohort):,} images, out-of-fold, with 95% intervals",
     "Balanced accuracy, macro AUROC, cancer sensitivity and specificity of each model.",
 )
-page.table(words.wide(scores.table, "metric", "model"), "Lower is better for the last two rows.")
+page.table(
+    words.wide(scores.table, "metric", "model"),
+    "All measures. Lower is better for the Brier score and calibration error.",
+)
 accuracy = scores.where(metric="balanced_accuracy").table
 page.finding(
-    f"Balanced accuracy over {len(cohort.classes)} classes, on {cohort.unit} the model has not seen: "
+    f"Balanced accuracy over {len(cohort.classes)} classes, on {cohort.unit} the model has not "
+    "seen: "
     + words.series(f"{row['model']} {words.interval(row)}" for _, row in accuracy.iterrows())
     + ".",
     figure="fusion",
@@ -217,14 +224,14 @@ page.table(words.wide(family, "metric", "pair", "+z.3f"), "Paired differences, c
 # ### How much of it is a shortcut?
 #
 # A blank is a category of its own to `fusion`, so it can learn from whether a form was filled in.
-# Its lead over `guarded_fusion` is an upper estimate of what that is worth, since the two also
-# weigh real answers differently.
+# Its lead over `guarded_fusion` estimates what that is worth, roughly, since the two also weigh
+# real answers differently.
 
 # %% tags=["needs-photos", "needs-fields"]
 lead = pick(differences.table, model="fusion", versus="guarded_fusion", metric="balanced_accuracy")
 text = (
-    f"Up to {words.change(lead)} of ordinary fusion's balanced accuracy rests on which fields "
-    "were filled in: that is its lead over guarded_fusion."
+    f"Ordinary fusion leads guarded_fusion by {words.change(lead)} in balanced accuracy; that is "
+    "about how much of its score rests on which fields were filled in."
 )
 for name, members in list(named_blocks(cohort.blank, page.spec.cohort.blocks).items())[:1]:
     blanked = fits["fusion"].predict(hide(cohort.fields, members))
@@ -277,8 +284,8 @@ page.table(words.wide(select(per_class, metric="auroc"), "class", "model"), "AUR
 # %% [markdown]
 # ### Can the probabilities be taken at their word?
 #
-# Among images given about a 30% chance of a class, about 30% should have it, and the points then lie
-# on the diagonal. Bins with fewer than five patients are not drawn.
+# Among images given about a 30% chance of a class, about 30% should have it, and the points then
+# lie on the diagonal. Bins with fewer than five patients are not drawn.
 
 # %%
 edges = [0, 0.05, 0.2, 0.4, 0.6, 0.8, 1.001]
@@ -309,7 +316,8 @@ page.figure(
 # ## Do the headlines hold on the firmer records?
 #
 # The same predictions are scored on records with no blank field, where no form is missing, and on
-# biopsied lesions, where the label is surest. Both subsets have their own, usually harder, case mix.
+# biopsied lesions, where the label is surest. Both subsets have their own, usually harder, case
+# mix.
 
 # %%
 subsets = {"all": cohort.rows.index.notna(), "complete": cohort.complete}
@@ -344,6 +352,7 @@ page.table(
 shown = "fusion" if "fusion" in predictions else next(iter(predictions))
 row = pick(flattery, model=shown, metric="balanced_accuracy")
 page.finding(
-    f"Splitting by image would have moved the {shown} model's balanced accuracy by {words.change(row)}"
+    f"Splitting by image would have moved the {shown} model's balanced accuracy by "
+    f"{words.change(row)}"
     + (", which is inconclusive." if row["verdict"] == "inconclusive" else ".")
 )

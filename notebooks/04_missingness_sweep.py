@@ -9,9 +9,9 @@
 # %% [markdown]
 # # Missing fields: what happens when the form is blank?
 #
-# A model that reads a record will meet incomplete ones. If, in its training data, forms were filled in
-# only for worrying lesions, it learns that a blank form means all is well. This page hides fields at
-# test time, measures the damage, and tests a model built to be immune.
+# A model that reads a record will meet incomplete ones. If, in its training data, forms were filled
+# in only for worrying lesions, it learns that a blank form means all is well. This page hides
+# fields at test time, measures the damage, and tests a model built to be immune.
 
 # %% tags=["parameters"]
 study = "demo"
@@ -32,7 +32,7 @@ from sklearn.base import BaseEstimator, clone
 
 from helpers import models, plots, words
 from helpers.cohort import NOT_RECORDED
-from helpers.estimates import pick, select
+from helpers.estimates import select
 from helpers.features import image_features
 from helpers.fields import field_names, hide, hide_at_random, known, named_blocks
 from helpers.guard import GuardedFusion
@@ -117,15 +117,16 @@ page.beside_published(beside, "Fusion pilot", "The first draw under the pilot's 
 #
 # `guarded_fusion` starts from the image model's log-probabilities. For each field with a real
 # answer, it adds how much likelier that answer is in one class than overall, *among the records
-# where the field is known*. A blank or an unknown adds exactly nothing, so with every field hidden it
-# is the image model. No list of leaky fields is needed.
+# where the field is known*. A blank or an unknown adds exactly nothing, so with every field hidden
+# it is the image model. No list of leaky fields is needed.
 
 # %% tags=["needs-photos", "needs-fields"]
 page.source(models.guarded_fusion, GuardedFusion.predict_proba)
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
 # The obvious alternative is to leave the suspect form out altogether, so that is tried too. Every
-# model is fitted once a fold, on the records as they are, and is never told which scenario it faces.
+# model is fitted once a fold, on the records as they are, and is never told which scenario it
+# faces.
 
 # %% tags=["needs-photos", "needs-fields"]
 blocks = named_blocks(cohort.blank, page.spec.cohort.blocks)
@@ -151,8 +152,9 @@ page.save_predictions(recorded)
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
 # A scenario is a version of the records. Fields vanish at random; or a whole form is absent; or one
-# field is; or one group of patients is asked nothing. All models get the same versions, and a level's
-# masks are pooled. A *flip* is a cancer that was called a cancer as recorded and is now called benign.
+# field is; or one group of patients is asked nothing. All models get the same versions, and a
+# level's masks are pooled. A *flip* is a cancer that was called a cancer as recorded and is now
+# called benign.
 
 # %% tags=["needs-photos", "needs-fields"]
 rng = np.random.default_rng([seed, 3])
@@ -228,12 +230,16 @@ ax.invert_yaxis()
 ax.grid(axis="y", visible=False)
 plots.legend(ax.figure)
 was, now = before["estimate"], after["estimate"]
-title = f"With {what} blank, ordinary fusion finds {now['fusion']:.0%} of cancers; guarded fusion finds {now['guarded_fusion']:.0%}"
+title = (
+    f"With {what} blank, ordinary fusion finds {now['fusion']:.0%} of cancers; guarded fusion "
+    f"finds {now['guarded_fusion']:.0%}"
+)
 page.figure(ax, "blank_form", title, "Bars of cancer sensitivity for each model, before and after.")
 page.finding(
-    f"Ordinary fusion finds {was['fusion']:.0%} of cancers, and {words.percent(after.loc['fusion'])} of "
-    f"the same cancers with {what} blank. Dropout training gives {words.percent(after.loc['dropout_fusion'])}. "
-    f"guarded_fusion goes from {was['guarded_fusion']:.0%} to {words.percent(after.loc['guarded_fusion'])}.",
+    f"Ordinary fusion finds {was['fusion']:.0%} of cancers, and "
+    f"{words.percent(after.loc['fusion'])} of the same cancers with {what} blank. Dropout "
+    f"training gives {words.percent(after.loc['dropout_fusion'])}. guarded_fusion goes from "
+    f"{was['guarded_fusion']:.0%} to {words.percent(after.loc['guarded_fusion'])}.",
     figure="blank_form",
 )
 page.repeat_cautions()
@@ -327,8 +333,8 @@ page.figure(
 # %% [markdown] tags=["needs-photos", "needs-fields"]
 # ## What does the guard cost?
 #
-# Paired differences on the records as they are, and on those with no blank at all, where a model that
-# leans on blanks has least to lean on. Intervals are corrected as one family.
+# Paired differences on the records as they are, and on those with no blank at all, where a model
+# that leans on blanks has least to lean on. Intervals are corrected as one family.
 
 # %% tags=["needs-photos", "needs-fields"]
 tables = {(name, "as recorded"): table for name, table in recorded.items()}
@@ -355,9 +361,10 @@ for records, rows in rivals.groupby("records"):
 # %% [markdown] tags=["needs-photos", "needs-fields"]
 # ## The shortcut test
 #
-# Shuffle each field's real answers among the rows that have one, leave blanks and unknowns where they
-# are, give every row the same photo, and refit. All that is left to learn is which boxes were filled
-# in. A model that ignores this gives cancers and other lesions the same mean probability of cancer.
+# Shuffle each field's real answers among the rows that have one, leave blanks and unknowns where
+# they are, give every row the same photo, and refit. All that is left to learn is which boxes were
+# filled in. A model that ignores this gives cancers and other lesions the same mean probability of
+# cancer.
 
 
 # %% tags=["needs-photos", "needs-fields"]

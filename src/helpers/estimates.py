@@ -28,7 +28,7 @@ class Estimate:
 
     @property
     def resamplable(self) -> bool:
-        return self.n_patients > 1 and np.isnan(self.draws).mean() <= MOST_UNDEFINED
+        return self.n_patients > 1 and float(np.isnan(self.draws).mean()) <= MOST_UNDEFINED
 
     def limits(self, z: float = Z95) -> tuple[float, float]:
         if np.isnan(self.value) or not (self.few or self.resamplable):

@@ -75,7 +75,7 @@ def in_bins(column: pd.Series, bins: int, reference: pd.Series | None = None) ->
     if not pd.api.types.is_float_dtype(column):
         return column
     seen = (column if reference is None else reference).dropna()
-    edges = np.unique(seen.quantile(np.arange(1, bins) / bins)) if len(seen) else []
+    edges = np.unique(seen.quantile(np.arange(1, bins) / bins)) if len(seen) else np.empty(0)
     return pd.Series(np.searchsorted(edges, column), column.index).where(column.notna())
 
 

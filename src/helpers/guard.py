@@ -41,7 +41,7 @@ class FieldEvidence:
         return bell * answers.notna().to_numpy()[:, None]
 
     def _ratios(self, counts: np.ndarray) -> np.ndarray:
-        """A class with few known answers is drawn towards everyone's, and so towards no evidence."""
+        """A class with few answers is drawn towards everyone's, and so towards no evidence."""
         total = counts.sum(axis=-2, keepdims=True) + self.smoothing
         return np.log((counts + self.smoothing * self.overall) / total / self.overall)
 
@@ -51,9 +51,9 @@ class FieldEvidence:
     def held_out(self, answers: pd.Series, truth: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Each training row's ratios as they would be without its group."""
         levels = self._levels(answers).astype(float)
-        own = np.zeros((groups.max() + 1, *self.counts.shape))
-        np.add.at(own, (groups, slice(None), truth.argmax(axis=1)), levels)
-        return np.einsum("rl,rlc->rc", levels, self._ratios((self.counts - own).clip(0))[groups])
+        own = np.zeros((groups.max() + 1, *self.counts.T.shape))
+        np.add.at(own, (groups, truth.argmax(axis=1)), levels)
+        return np.einsum("rl,rlc->rc", levels, self._ratios((self.counts - own.mT).clip(0))[groups])
 
 
 class GuardedFusion(ClassifierMixin, BaseEstimator):

@@ -48,7 +48,7 @@ def sources(study: Study) -> dict[str, Path]:
 
 
 def defaults(source: Path) -> dict[str, Any]:
-    """The parameters cell, which must hold literals only: papermill would not redo a derived one."""
+    """The parameters cell, of literals only: papermill would not redo a derived value."""
     cells = re.split(r"^# %%", source.read_text("utf-8"), flags=re.MULTILINE)
     tagged = [
         cell.partition("\n")[2] for cell in cells if '"parameters"' in cell.partition("\n")[0]

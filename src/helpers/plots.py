@@ -76,12 +76,14 @@ def single(height: float = 3.2) -> Axes:
 
 def legend(figure: Figure, columns: int = 4) -> None:
     """One legend under all the panels."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     if entries:
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+        figure.legend(
+            list(entries.values()), list(entries), loc="outside lower center", ncols=columns
+        )
 
 
 def forest(
@@ -99,7 +101,7 @@ def forest(
         ax.plot(rows["estimate"], place, marker, color=colour, markersize=5, label=label)
     for place in np.flatnonzero(
         table.groupby(y, sort=False, observed=True)["estimate"].count() == 0
-    ):
+    ).tolist():
         ax.text(
             0.03,
             place,
@@ -114,7 +116,7 @@ def forest(
     ax.set_yticks(range(len(names)), [str(name) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
-    ax.locator_params(axis="x", nbins=5)
+    ax.locator_params(axis="x", nbins=4)
     return ax
 
 

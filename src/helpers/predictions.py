@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from helpers.fields import IMAGE_PREFIX
 from helpers.kernel import KernelHead
 
 # Image columns: the same in every fold (features), or a frame a fold (a fitted head's scores).
-Photo = pd.DataFrame | Mapping[int, pd.DataFrame]
+Photo: TypeAlias = pd.DataFrame | Mapping[int, pd.DataFrame]
 
 
 def predictions_table(
@@ -71,7 +71,7 @@ class CrossFit:
     priors: dict[int, np.ndarray]
 
     def predict(self, fields: pd.DataFrame | None = None) -> pd.DataFrame:
-        """Predictions in the order of `fields`, which may alter, drop or repeat the cohort's rows."""
+        """Predictions in the order of `fields`, which may alter, drop or repeat rows."""
         fields = self.fields if fields is None else fields[self.fields.columns]
         tables, places = [], []
         for fold, fit in self.fits.items():

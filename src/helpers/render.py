@@ -17,6 +17,7 @@ def render(step: Step, steps: Sequence[Step], outdated: Collection[str], study: 
         if cell.cell_type == "code":
             shown = [_shareable(output, study.spec.share_images) for output in cell.outputs]
             cell.outputs = [output for output in shown if output]
+    notebook.cells = _join_silent_cells(notebook.cells)
     templates = PACKAGE / "templates"
     exporter = HTMLExporter(
         template_name="basic", template_file="page.html.j2", extra_template_paths=[str(templates)]
@@ -43,3 +44,13 @@ def _shareable(output: Any, share_images: bool) -> Any:
         line = '<p class="aside">A gallery of photos stays under build/ and is not shared here.</p>'
         return nbformat.v4.new_output("display_data", {"text/html": line})
     return output
+
+
+def _join_silent_cells(cells: list[Any]) -> list[Any]:
+    """Code that shows nothing shares a fold with the code after it."""
+    joined: list[Any] = []
+    for cell in cells:
+        if cell.cell_type == "code" and joined and joined[-1].get("outputs") == []:
+            cell.source = f"{joined.pop().source.rstrip()}\n\n{cell.source}"
+        joined.append(cell)
+    return joined

@@ -18,9 +18,18 @@ from helpers.errors import AuditError, suggestion
 from helpers.steps import Step
 from helpers.study import PACKAGE, Study
 
-LIBRARIES = (
-    "lesion-audit numpy scipy pandas scikit-learn torch timm pillow matplotlib seaborn".split()
-)
+LIBRARIES = [
+    "lesion-audit",
+    "numpy",
+    "scipy",
+    "pandas",
+    "scikit-learn",
+    "torch",
+    "timm",
+    "pillow",
+    "matplotlib",
+    "seaborn",
+]
 
 
 def run_study(study: Study, only: str | None = None, force: bool = False) -> Path:

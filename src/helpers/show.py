@@ -2,6 +2,7 @@
 
 import base64
 import inspect
+import re
 import textwrap
 from html import escape
 from pathlib import Path
@@ -54,7 +55,10 @@ def _cell(value: Any) -> str:
     elif isinstance(value, int | float):
         value = f"{value:,}" if isinstance(value, int) else number(value)
     wraps = ' class="prose"' if len(str(value)) > 32 else ""
-    return f"<td{wraps}>{escape(str(value))}</td>"
+    # An interval is set apart from its estimate, and may drop below it in a narrow table.
+    content = re.sub(r"^(\S*[\d%]) (\(\S+ to \S+\))$", r"\1 <small>\2</small>", escape(str(value)))
+    kind = ' class="estimate"' if content.endswith("</small>") else wraps
+    return f"<td{kind}>{content}</td>"
 
 
 def image(png: bytes, alt: str, private: bool = False) -> None:
@@ -67,7 +71,7 @@ def image(png: bytes, alt: str, private: bool = False) -> None:
 
 
 def source(*definitions: Any) -> None:
-    code = "\n\n".join(inspect.getsource(each) for each in definitions)
+    code = "\n\n".join(textwrap.dedent(inspect.getsource(each)) for each in definitions)
     html(highlight(code, PythonLexer(), HtmlFormatter()))
 
 

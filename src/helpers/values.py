@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -83,7 +84,7 @@ def selected(column: pd.Series, values: Iterable[str]) -> pd.Series:
 
 def banded(column: pd.Series, edges: list[float]) -> pd.Series:
     """Numbers in bands; an edge belongs to the band above it."""
-    between = zip(edges[:-1], edges[1:], strict=True)
+    between = pairwise(edges)
     names = [f"under {edges[0]:g}", *(f"{a:g} to under {b:g}" for a, b in between)]
     names.append(f"{edges[-1]:g} and over")
     return pd.cut(numbers(column), [-np.inf, *edges, np.inf], right=False, labels=names)

@@ -12,6 +12,7 @@ METRIC_NAMES = {
     "cancer_auroc": "cancer AUROC",
     "npv": "negative predictive value",
     "cancer_npv": "cancer NPV",
+    "flipped": "cancers flipped to benign",
     "brier": "Brier score",
     "ece": "calibration error",
 }

@@ -1,0 +1,105 @@
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import settings
+from ruamel.yaml import YAML
+
+from helpers import demo
+from helpers.cli import main
+from helpers.cohort import load_cohort
+from helpers.study import load_study
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+CHECKOUT = Path(__file__).parents[1]
+COMMAND = shutil.which("lesion-audit", path=Path(sys.executable).parent)
+
+
+def run(root, *arguments):
+    """The command, in this process, from the folder `root`."""
+    with contextlib.chdir(root):
+        return main([str(argument) for argument in arguments])
+
+
+def spawn(root, *arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen([COMMAND, *map(str, arguments)], cwd=root, **pipes, **options)
+
+
+def write_study(path, **content):
+    YAML().dump(content, path)
+    return path
+
+
+def results(root, study, name):
+    path = root / "reports" / study / "tables" / f"{name}.csv"
+    return pd.read_csv(path, keep_default_na=False, na_values=[""])
+
+
+def random_predictions(rng, patients=60, classes="abc", decimals=1, skill=1.0):
+    """Several images a patient, with scores rounded so that they tie."""
+    patient = np.repeat(np.arange(patients), rng.integers(1, 4, patients))
+    label = rng.integers(len(classes), size=len(patient))
+    odds = np.exp(rng.normal(size=(len(label), len(classes))) + skill * np.eye(len(classes))[label])
+    p = (odds / odds.sum(axis=1, keepdims=True)).round(decimals)
+    names = np.array(list(classes))
+    table = pd.DataFrame(p, columns=[f"p_{name}" for name in classes])
+    ids = {"image_id": np.arange(len(label)), "patient_id": patient}
+    return table.assign(**ids, label=names[label], predicted=names[p.argmax(axis=1)])
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("DATA")
+    if not folder:
+        pytest.skip("needs the real data: make test DATA=<folder>")
+    assert Path(folder).is_dir(), f"DATA={folder} is not a folder"
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def workspace(tmp_path_factory):
+    """One root for the slow tests, so that they share a cache."""
+    return tmp_path_factory.mktemp("clínica a")
+
+
+@pytest.fixture(scope="session")
+def demo_cohort(workspace):
+    return load_cohort(load_study("demo", workspace))
+
+
+@pytest.fixture(scope="session")
+def built(workspace):
+    """The root, once every notebook has run on the demo."""
+    assert run(workspace, "reports", "demo") == 0
+    return workspace
+
+
+@pytest.fixture(scope="session")
+def small_data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    demo.write(folder, patients=150)
+    return folder
+
+
+@pytest.fixture
+def small(tmp_path, small_data):
+    """Writes a study of a small copy of the demo, as a user's own cohort, with these changes."""
+    shutil.copytree(small_data, tmp_path, dirs_exist_ok=True)
+
+    def study(name="mine", cohort=(), **changes):
+        content = {"extends": "demo", "synthetic": False, "share_images": False, "resamples": 300}
+        content |= {"notebooks": {"01_data_profile": None}} | changes
+        return write_study(
+            tmp_path / f"{name}.yaml", **content, **({"cohort": cohort} if cohort else {})
+        )
+
+    return study

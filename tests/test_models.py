@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats.contingency import association as scipy_association
+from sklearn.kernel_ridge import KernelRidge
+
+from helpers import models
+from helpers.fields import association, hide, named_blocks
+from helpers.kernel import KernelHead
+from helpers.metrics import point_scores
+from helpers.predictions import cross_fit, image_scores
+
+
+@pytest.fixture
+def problem():
+    rng = np.random.default_rng(0)
+    label = rng.integers(3, size=240)
+    features = pd.DataFrame(rng.normal(size=(240, 12)) + np.eye(12)[label] * 2)
+    return features, np.eye(3)[label], rng.integers(90, size=240)
+
+
+def test_the_kernel_head_is_kernel_ridge_and_its_shortcut_equals_refitting(problem):
+    features, targets, groups = problem
+    head = KernelHead(penalties=[0.5]).fit(features, targets, groups)
+    scaled = ((features - features.mean()) / features.std(ddof=0)).to_numpy()
+    centre = targets.mean(axis=0)
+
+    def refit(rows):
+        ridge = KernelRidge(alpha=0.5, kernel="rbf", gamma=1 / 24)
+        return ridge.fit(scaled[rows], targets[rows] - centre).predict(scaled) + centre
+
+    np.testing.assert_allclose(head.scores(features), refit(groups >= 0), atol=0.005)
+    for group in groups[:8]:
+        own = groups == group
+        np.testing.assert_allclose(head.held_out_[own], refit(~own)[own], atol=0.005)
+
+
+def test_landmarks_approximate_the_exact_kernel(problem):
+    exact, approximate = (KernelHead(landmarks=n).fit(*problem).held_out_ for n in (240, 100))
+    assert np.corrcoef(exact.ravel(), approximate.ravel())[0, 1] > 0.98
+
+
+def test_features_that_only_identify_the_patient_predict_nothing(demo_cohort):
+    group = demo_cohort.rows["group"]
+    features = pd.DataFrame(np.random.default_rng(0).normal(size=(group.max() + 1, 64))[group])
+
+    def auroc(folds, grouped):
+        scores = image_scores(demo_cohort, features, folds, grouped)
+        table = cross_fit(models.logistic(), demo_cohort, photo=scores, folds=folds).predict()
+        return point_scores(table, ["macro_auroc"])["macro_auroc"]
+
+    assert auroc(demo_cohort.folds, True) < 0.55
+    assert auroc(demo_cohort.split(0, by_image=True), False) > 0.65
+
+
+def test_the_call_is_probability_over_training_prior(demo_cohort):
+    table = cross_fit(models.logistic(), demo_cohort, fields=demo_cohort.fields).predict()
+    prior = demo_cohort.rows["label"][table["fold"] != 0].value_counts(normalize=True, sort=False)
+    test = table[table["fold"] == 0]
+    expected = (test.filter(like="p_").set_axis(prior.index, axis=1) / prior).idxmax(axis=1)
+    assert list(test["predicted"]) == list(expected)
+
+
+def test_the_guard_treats_blank_and_unknown_alike_and_as_no_evidence(demo_cohort):
+    fields = demo_cohort.fields
+    rng = np.random.default_rng(0)
+    photo = pd.DataFrame({"image:0": demo_cohort.rows["cancer"] + rng.normal(size=len(fields))})
+    guarded = cross_fit(models.guarded_fusion(), demo_cohort, photo=photo, fields=fields)
+    image = cross_fit(models.logistic(), demo_cohort, photo=photo)
+    pd.testing.assert_frame_equal(guarded.predict(hide(fields, list(fields))), image.predict())
+    pd.testing.assert_frame_equal(
+        guarded.predict(fields.mask(demo_cohort.unknown)), guarded.predict()
+    )
+    assert not np.allclose(guarded.predict()["p_carcinoma"], image.predict()["p_carcinoma"])
+
+
+def test_blocks_are_found_without_being_named(demo_cohort):
+    found = named_blocks(demo_cohort.blank, {})
+    assert found == {"questionnaire": ["smoker", "family_history", "diameter"]}
+
+
+def test_association_agrees_with_scipy_when_its_correction_is_negligible():
+    rng = np.random.default_rng(0)
+    first = rng.integers(3, size=20_000)
+    second = np.where(rng.random(20_000) < 0.5, first, rng.integers(4, size=20_000))
+    expected = scipy_association(pd.crosstab(first, second))
+    assert association(pd.Series(first), pd.Series(second)) == pytest.approx(expected, abs=0.002)

@@ -1,0 +1,92 @@
+"""Facts about the published data, which these tests know and the code does not."""
+
+import pytest
+from conftest import results, run, write_study
+
+from helpers.cohort import load_cohort
+from helpers.errors import AuditError
+from helpers.estimates import pick, select
+from helpers.photos import decode
+from helpers.study import load_study
+
+
+@pytest.fixture(scope="module")
+def pad(workspace, data):
+    """Tables of PAD-UFES-20 with the quickest backbone."""
+    notebooks = {
+        "01_data_profile": None,
+        "03_fusion_vs_image": {"pilot_draws": 5},
+        "04_missingness_sweep": {"pilot_draws": 1, "masks": 1, "levels": [0.0, 0.5, 1.0]},
+    }
+    quick = {"backbones": ["resnet18.a1_in1k"], "resamples": 1000, "notebooks": notebooks}
+    study = write_study(workspace / "pad.yaml", extends="pad-ufes-20", **quick)
+    assert run(workspace, "reports", study, "--data", data) == 0
+    return lambda name: results(workspace, "pad", name)
+
+
+def test_pad_matches_its_published_counts(pad):
+    assert (pad("counts")["found"] == pad("counts")["published"]).all()
+    assert list(pad("duplicates")["found"][:3]) == [16, 32, 13]
+
+
+def test_the_screen_surfaces_the_known_shortcuts(pad):
+    screen = select(pad("shortcuts"), metric="cancer_auroc")
+    assert pick(screen, signal="blank", column="questionnaire")["verdict"] == "shortcut"
+    assert pick(screen, signal="unknown", column="grew")["verdict"] == "shortcut"
+    assert list(select(screen, verdict="giveaway")["column"]) == ["biopsed"]
+    assert list(pick(pad("missing"), where="questionnaire")[["images", "cancers"]].astype(int)) == [
+        804,
+        0,
+    ]
+
+
+def test_the_pilots_figures_are_reproduced(pad):
+    means = pad("pilot_draws").groupby("model")["macro_f1"].mean()
+    assert means.to_dict() == pytest.approx(
+        {"image": 0.460, "fusion": 0.550, "metadata": 0.586}, abs=0.06
+    )
+
+
+def test_a_blank_questionnaire_fools_fusion_and_not_the_guard(pad):
+    blank = select(pad("missingness"), scenario="questionnaire", metric="cancer_sensitivity")
+    assert pick(blank, model="fusion")["high"] < 0.4
+    assert pick(blank, model="guarded_fusion")["low"] > 0.75
+    assert abs(pick(pad("shortcut_test"), model="guarded_fusion")["estimate"]) < 0.02
+
+
+def test_published_photos_decode_like_their_reduced_copies(data):
+    originals = sorted((data / "pad-ufes-20-originals").glob("*.png"))
+    assert len(originals) == 6
+    for original in originals:
+        reduced = data / "pad-ufes-20" / "images" / f"{original.stem}.jpg"
+        assert abs(decode(original)[0].astype(int) - decode(reduced)[0]).mean() < 4
+
+
+def resaved(root, data, table):
+    cohort = {"folder": ".", "table": table, "photos": None}
+    study = write_study(root / "resaved.yaml", extends="pad-ufes-20", cohort=cohort)
+    return load_cohort(load_study(str(study), root, data))
+
+
+@pytest.mark.parametrize(
+    "name", ["excel-booleans.csv", "index-and-extra-column.csv", "workbook.xlsx"]
+)
+def test_a_resaved_table_gives_the_same_cohort(tmp_path, data, name):
+    clean, saved = (
+        resaved(tmp_path, data, t) for t in ("pad-ufes-20/metadata.csv", f"resaved/{name}")
+    )
+    for frame in ("rows", "fields", "unknown", "subgroups"):
+        assert getattr(saved, frame).equals(getattr(clean, frame))
+
+
+@pytest.mark.parametrize(
+    ("name", "named"),
+    [
+        ("semicolon-numbers-became-dates.csv", ["line 923", "01.lut"]),
+        ("numbers-became-times.csv", ["92 cells", "line 69", "40.00.00", "36 cells"]),
+    ],
+)
+def test_a_damaged_table_is_refused_with_the_place(tmp_path, data, name, named):
+    with pytest.raises(AuditError) as refusal:
+        resaved(tmp_path, data, f"resaved/{name}")
+    assert all(part in str(refusal.value) for part in [name, "diameter_1", "diameter_2", *named])

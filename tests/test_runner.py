@@ -1,0 +1,135 @@
+import os
+import shutil
+import signal
+import time
+
+import pandas as pd
+import pytest
+from conftest import CHECKOUT, results, run, spawn
+from PIL import Image
+
+from helpers.cache import tree_digest
+
+NOTEBOOK = """# %% [markdown]
+# # {name}
+
+# %% tags=["parameters"]
+study = "demo"
+size = 1
+
+# %%
+from pathlib import Path
+print(size)
+{code}
+"""
+
+
+def add_notebook(root, name, code=""):
+    (root / "notebooks").mkdir(exist_ok=True)
+    (root / "notebooks" / f"{name}.py").write_text(NOTEBOOK.format(name=name, code=code))
+
+
+@pytest.fixture
+def toy(tmp_path, small):
+    """Two notebooks that take no time, and a summary that takes none either."""
+    for name in ("first", "second", "summary"):
+        add_notebook(tmp_path, name)
+    return lambda **sizes: small(
+        notebooks={n: {"size": sizes.get(n, 1)} for n in ("first", "second")}
+    )
+
+
+def ran(capsys):
+    lines = capsys.readouterr().out.splitlines()
+    return [line.split(":")[0].strip() for line in lines if line.endswith(": running")]
+
+
+def test_only_what_changed_is_run_again(tmp_path, toy, capsys):
+    def rerun(*options, **sizes):
+        assert run(tmp_path, "reports", toy(**sizes), *options) == 0
+        return ran(capsys)
+
+    assert rerun() == ["first", "second", "summary"]
+    assert rerun() == []
+    shutil.rmtree(tmp_path / "reports")
+    assert rerun() == []
+    assert (tmp_path / "reports/mine/index.html").exists()
+    assert rerun(second=2) == ["second"]
+    assert rerun("--force", "--only", "first", second=2) == ["first"]
+    Image.new("RGB", (50, 50), "red").save(tmp_path / "photos" / "S000001.jpg")
+    assert rerun("--only", "first") == ["first", "summary"]
+    assert "made from earlier inputs" in (tmp_path / "reports/mine/second.html").read_text()
+    assert rerun() == ["second", "summary"]
+    assert "earlier inputs" not in (tmp_path / "reports/mine/second.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("raise SystemExit(0)\n\n# %%\nprint('never')", "stopped before its last cell"),
+        ("import os; os._exit(1)", "Kernel died"),
+        ("raise OSError(28, 'No space left on device')", "No space left"),
+    ],
+)
+def test_a_failure_names_its_cause_and_leaves_the_last_report(tmp_path, toy, capsys, code, cause):
+    run(tmp_path, "reports", toy())
+    before = tree_digest(tmp_path / "reports")
+    add_notebook(tmp_path, "second", code)
+    assert run(tmp_path, "reports", toy(first=2)) == 1
+    message = capsys.readouterr().err
+    assert "second failed" in message and cause in message and "second.log" in message
+    assert tree_digest(tmp_path / "reports") == before
+    add_notebook(tmp_path, "second", "pass")
+    assert run(tmp_path, "reports", toy(first=2)) == 0
+    assert ran(capsys) == ["second"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_ended_run_leaves_the_last_report_and_resumes(tmp_path, toy, capsys, ending):
+    run(tmp_path, "reports", toy())
+    before, flag = tree_digest(tmp_path / "reports"), tmp_path / "started"
+    add_notebook(tmp_path, "second", f"import time; Path({str(flag)!r}).touch(); time.sleep(20)")
+    process = spawn(tmp_path, "reports", toy(first=2), start_new_session=True)
+    while not flag.exists() and process.poll() is None:
+        time.sleep(0.05)
+    os.killpg(process.pid, ending)
+    assert process.wait() != 0
+    assert tree_digest(tmp_path / "reports") == before
+    add_notebook(tmp_path, "second", "pass")
+    capsys.readouterr()
+    assert run(tmp_path, "reports", toy(first=2)) == 0
+    assert ran(capsys) == ["second"]
+
+
+def test_two_runs_at_once_do_the_work_once(tmp_path, toy):
+    study = toy()
+    processes = [spawn(tmp_path, "reports", study) for _ in range(2)]
+    output = "".join(process.communicate()[0] for process in processes)
+    assert [process.returncode for process in processes] == [0, 0]
+    assert output.count("first: running") == 1
+
+
+def test_studies_without_data_are_skipped_with_advice(tmp_path, capsys):
+    for name in ("first", "summary"):
+        add_notebook(tmp_path, name)
+    (tmp_path / "params").mkdir()
+    head = (CHECKOUT / "params/demo.yaml").read_text().partition("notebooks:")[0]
+    (tmp_path / "params/demo.yaml").write_text(head + "notebooks: {first: }")
+    (tmp_path / "helpers.py").write_text("raise ImportError")
+    assert run(tmp_path, "reports") == 0
+    output = capsys.readouterr().out
+    assert "pad-ufes-20: skipped" in output and "make data" in output
+    assert output.splitlines()[-1] == "Open reports/demo/index.html"
+    assert [folder.name for folder in (tmp_path / "reports").iterdir()] == ["demo"]
+
+
+def test_row_order_changes_no_byte_of_the_report(tmp_path, small):
+    study = small()
+    assert run(tmp_path, "reports", study) == 0
+    before = tree_digest(tmp_path / "reports")
+    table = pd.read_csv(tmp_path / "cohort.csv", dtype=str)
+    table.sample(frac=1, random_state=0).to_csv(tmp_path / "cohort.csv", index=False)
+    assert run(tmp_path, "reports", study, "--force") == 0
+    assert tree_digest(tmp_path / "reports") == before
+    assert results(tmp_path, "mine", "counts")["found"][0] == len(table)
