@@ -6,7 +6,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
-  - pytorch>=2.4
+  - pytorch>=2.5
   - torchvision
   - timm>=1.0.15
   - numpy>=2

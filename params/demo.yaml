@@ -32,6 +32,10 @@ cohort:
     age: {column: age, bins: [50, 65]}
     clinic: {column: clinic}
 
+ledger:
+  bleeds: {collected: Drawn to be common in carcinoma., concerns: [], source: the generator}
+  coin: {collected: A coin was tossed., concerns: [irrelevant], source: the generator}
+
 population:
   name: an imagined population with skin tones in equal shares
   shares:
@@ -39,5 +43,8 @@ population:
 
 notebooks:
   01_data_profile:
+  02_feature_randomization:
+    backbone: resnet18.a1_in1k
+    groups: {habits: [smoker, family_history]}
   03_fusion_vs_image: {pilot_draws: 8}
   04_missingness_sweep: {pilot_draws: 4}

@@ -63,8 +63,65 @@ cohort:
 
 notebooks:
   01_data_profile:
+  02_feature_randomization:
+    backbone: vit_small_patch16_224.augreg_in21k_ft_in1k
+    groups:
+      ancestry and skin type: [background_father, background_mother, fitspatrick]
+      water and sewage: [has_piped_water, has_sewage_system]
+      diameters: [diameter_1, diameter_2]
+      symptoms: [itch, grew, hurt, changed, bleed, elevation]
   03_fusion_vs_image:
   04_missingness_sweep:
+
+# From the interviews with three of the data set's authors in Willem et al. (JMIR, 2025), in our
+# words. A field that the interviews do not discuss has no `concerns`, and reads "not assessed".
+ledger:
+  itch: &asked
+    collected: One of the questions that dermatologists said they put to patients.
+    concerns: []
+    source: &interviews Willem et al. 2025, interviews
+  bleed: *asked
+  grew: *asked
+  age:
+    collected: Whole years. The team saw it as a guide to a farm worker's lifetime of sun.
+    concerns: []
+    source: *interviews
+  elevation:
+    collected: Taken up about a year into collection, once doctors said that it mattered.
+    concerns: [added late]
+    contradicted: Said to be missing for many lesions; the published file has no blank and two UNK.
+    source: *interviews
+  smoke: &habit
+    collected: Asked of the patient. People disliked the question, and a no was not always true.
+    concerns: [unreliable]
+    source: *interviews
+  drink: *habit
+  pesticide:
+    collected: Asked of a largely farming population. Most doctors would not ask it about a lesion.
+    concerns: [irrelevant]
+    source: *interviews
+  has_piped_water: &amenity
+    collected: Gathered for demographic research, as a sign of income. The team's model omits it.
+    concerns: [irrelevant, shorthand]
+    source: *interviews
+  has_sewage_system: *amenity
+  background_father: &ancestry
+    collected: The parent's country of descent as the patient tells it, meant to suggest skin colour.
+    concerns: [shorthand]
+    source: *interviews
+  background_mother: *ancestry
+  fitspatrick:
+    collected: Judged by a doctor, as a fallback for ancestry. Two doctors may differ by a type.
+    concerns: [subjective]
+    source: *interviews
+  hurt: {collected: Whether the lesion is painful., source: &table "Willem et al. 2025, Table 1"}
+  changed: {collected: Whether the lesion has changed of late., source: *table}
+  region: {collected: One of a fixed list of body regions., source: *table}
+  diameter_1: {collected: The lesion's width., source: *table}
+  diameter_2: {collected: The lesion's height., source: *table}
+  gender: {collected: Recorded as text., source: *table}
+  skin_cancer_history: {collected: Past skin cancer in the patient or a relative., source: *table}
+  cancer_history: {collected: Any past cancer in the patient or a relative., source: *table}
 
 published:
   counts:
@@ -72,6 +129,13 @@ published:
      ACK: 730, BCC: 845, MEL: 52, NEV: 244, SCC: 192, SEK: 235}
   photo_side: 3500 # about the longest side of any published photo
   figures:
+    randomization: # AUROC
+      all_unchanged: {SCC: 0.89}
+      all_random: {SCC: 0.80}
+    randomization_change: # AUROC with the arm randomized, minus all unchanged
+      all_random: {SCC: -0.09, NEV: -0.01, SEK: 0.0}
+      cancer_history: {MEL: -0.04}
+      background_father: {SEK: 0.01}
     pilot:
       image: {macro_f1: 0.460, macro_auroc: 0.795}
       fusion: {macro_f1: 0.550, macro_auroc: 0.844}

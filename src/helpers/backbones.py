@@ -1,13 +1,14 @@
 """Load a timm backbone, and run it on the best hardware at hand."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import timm
 import torch
-from timm.models import VisionTransformer
+from timm.models import VisionTransformer, group_parameters
 
 from helpers.errors import AuditError, suggestion
 from helpers.photos import SIDE
@@ -68,3 +69,17 @@ def normalized(pixels: np.ndarray | torch.Tensor, network: Any) -> torch.Tensor:
     )
     batch = (torch.as_tensor(pixels).to(weight.device) - mean) / std
     return batch.to(weight.dtype).permute(0, 3, 1, 2)
+
+
+def unfreeze(network: Any, blocks: int) -> None:
+    """Let the last `blocks` blocks and what follows them learn; -1 for every layer.
+
+    The network stays in evaluation mode, so batch statistics keep their pretrained values.
+    """
+    groups = list(group_parameters(network, network.group_matcher()).values())
+    has_tail = not any(re.search(r"\.\d+\.", name) for name in groups[-1])
+    learning = {
+        name for group in groups[0 if blocks < 0 else -blocks - has_tail :] for name in group
+    }
+    for name, weight in network.named_parameters():
+        weight.requires_grad = name in learning

@@ -67,10 +67,11 @@ class ArrayStore:
             stored = {key for (key,) in database.execute("SELECT key FROM arrays")}
         return [key for key in dict.fromkeys(keys) if key not in stored]
 
-    def read(self, keys: Iterable[str]) -> list[np.ndarray]:
+    def read(self, keys: Iterable[str]) -> Iterator[np.ndarray]:
         query = "SELECT npy FROM arrays WHERE key = ?"
         with self._open() as database:
-            return [np.load(io.BytesIO(database.execute(query, [k]).fetchone()[0])) for k in keys]
+            for key in keys:
+                yield np.load(io.BytesIO(database.execute(query, [key]).fetchone()[0]))
 
     def write(self, arrays: Mapping[str, np.ndarray]) -> None:
         with self._open() as database:

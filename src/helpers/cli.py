@@ -44,6 +44,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("studies", nargs="*", **study)  # type: ignore[arg-type]
     run.add_argument("--only", metavar="NOTEBOOK", help="run this notebook and the summary alone")
     run.add_argument("--force", action="store_true", help="run even what is up to date")
+    run.add_argument("--scheduler", metavar="ADDRESS", help="train networks on this Dask cluster")
     for command in (check, fetch):
         add(command, data).add_argument("study", **study)  # type: ignore[arg-type]
     return main
@@ -57,7 +58,7 @@ def reports(options: argparse.Namespace) -> int:
     if options.data and not options.data.is_dir():
         raise AuditError(f"There is no data folder {options.data}.")
     names = options.studies or available("params", "*.yaml", Path.cwd())
-    studies = [load_study(name, Path.cwd(), options.data) for name in names]
+    studies = [load_study(name, Path.cwd(), options.data, options.scheduler) for name in names]
     listed = [sources(study) for study in studies]  # every study is validated before any is run
     pages = []
     for study, notebooks in zip(studies, listed, strict=True):
@@ -74,6 +75,8 @@ def reports(options: argparse.Namespace) -> int:
 
 
 def _reason_to_skip(study: Study) -> str | None:
+    if study.spec.only_when_named:
+        return f"it is slow and runs only when named: make reports STUDY={study.name}"
     return None if study.has_data else study.how_to_get_data()
 
 

@@ -22,6 +22,7 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
-    if nearest := get_close_matches(name, known, n=1):
+    if nearest := get_close_matches(name, known, n=3):
+        nearest.sort(key=lambda choice: sorted(choice) != sorted(name))  # swapped letters first
         return f"Did you mean '{nearest[0]}'?"
     return f"The choices are: {listing(known, 20) or 'none'}."

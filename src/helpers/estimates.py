@@ -1,7 +1,7 @@
 """Estimates that keep their resamples, so that any two can be compared."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -113,6 +113,30 @@ class Estimates:
             if name == first and (second, *rest) in found
         )
 
+    def mean_over(self, key: str) -> Self:
+        """Average over repeated runs, with the runs resampled as well as the patients."""
+        others = list(self.keys.columns.drop(key))
+        runs = self.keys[key].nunique()
+        shape = len(self.items[0].draws)
+        drawn = np.random.default_rng(0).multinomial(runs, [1 / runs] * runs, shape) / runs
+        # A bootstrap of a handful of runs understates their variance by (runs - 1) / runs.
+        wobble = (drawn - 1 / runs) * np.sqrt(runs / max(runs - 1, 1))
+        rows = []
+        for names, group in self.keys.groupby(others, sort=False):
+            items = [self.items[i] for i in group.sort_values(key).index]
+            mean = weighted_sum(items, [1 / runs] * runs, paired=True)
+            draws = mean.draws + (wobble @ [item.value for item in items]).astype(np.float32)
+            few = mean.few and partial(
+                _widened, mean.value, mean.few, float(np.nanstd(draws - mean.draws))
+            )
+            rows.append(
+                (
+                    dict(zip(others, names, strict=True)),
+                    replace(mean, draws=draws, few=few, kind=items[0].kind),
+                )
+            )
+        return self.of(rows)
+
     def verdicts(self, reference: float = 0, corrected: bool = True) -> pd.DataFrame:
         """The table, each row `higher` or `lower` than the reference, or `inconclusive`.
 
@@ -131,6 +155,11 @@ class Estimates:
             if item.resamplable and (spread := np.nanstd(item.draws)) > ROUNDING:
                 largest = np.fmax(largest, np.abs(item.draws - np.nanmean(item.draws)) / spread)
         return max(float(np.quantile(largest, 0.95)), Z95)
+
+
+def _widened(value: float, inner: Limits, spread: float, z: float) -> tuple[float, float]:
+    down, up = (float(np.hypot(bound - value, z * spread)) for bound in inner(z))
+    return max(value - down, 0), min(value + up, 1)
 
 
 def _simultaneous(item: Estimate, z: float) -> tuple[float, float]:

@@ -11,9 +11,13 @@ from torch.nn.functional import adaptive_avg_pool2d
 from helpers import backbones
 from helpers.cache import ArrayStore, digest
 from helpers.cohort import Cohort
+from helpers.photos import Photos
 from helpers.progress import progress
+from helpers.study import Study
 
 GRID = 3
+SUMMARIES, REGIONS = slice(-GRID * GRID), slice(-GRID * GRID, None)
+FINAL_LAYER = slice(-GRID * GRID - 3, None)  # the last block's summaries, and the regions
 # Names `describe` in cache keys: change it whenever that changes its output.
 RECIPE = "summaries-then-grid-v1"
 
@@ -26,8 +30,12 @@ def describe(network: Any, batch: torch.Tensor) -> torch.Tensor:
     """
     if not backbones.is_transformer(network):
         final = network.forward_features(batch)
-        summaries = [network.forward_head(final, pre_logits=True).float()]
-        return torch.cat([torch.stack(summaries, 1), grid_tokens(final.float())], 1)
+        regions = _as_map(final, network).float()
+        same_width = network.head_hidden_size == regions.shape[1]  # VGG's head is wider
+        pooled = (
+            network.forward_head(final, pre_logits=True) if same_width else regions.mean((2, 3))
+        )
+        return torch.cat([pooled.float()[:, None], grid_tokens(regions)], 1)
     depth = len(network.blocks)
     summaries = []
     for patches, prefix in network.forward_intermediates(
@@ -43,34 +51,45 @@ def describe(network: Any, batch: torch.Tensor) -> torch.Tensor:
     return torch.cat([torch.stack(summaries, 1), grid_tokens(patches)], 1)
 
 
+def _as_map(final: torch.Tensor, network: Any) -> torch.Tensor:
+    """A network's last features as photos x channels x height x width."""
+    if final.ndim == 3:
+        side = int(final.shape[1] ** 0.5)
+        return final[:, -side * side :].mT.unflatten(2, (side, side))
+    return final if final.shape[1] == network.num_features else final.permute(0, 3, 1, 2)
+
+
 def grid_tokens(feature_map: torch.Tensor) -> torch.Tensor:
     return adaptive_avg_pool2d(feature_map, GRID).flatten(2).transpose(1, 2)
 
 
-def tokens(cohort: Cohort, backbone: str) -> np.ndarray:
-    """What `describe` gives for each row of the cohort, computed only for photos not yet seen."""
-    network = backbones.load_backbone(backbone, cohort.study.weights.get(backbone))
+def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> np.ndarray:
+    """A `part` of what `describe` gives for each photo, computed only for those not yet seen."""
+    network = backbones.load_backbone(backbone, study.weights.get(backbone))
     device = backbones.best_device()
     dtype = backbones.best_dtype(device)
     config = [network.pretrained_cfg[key] for key in ("architecture", "mean", "std")]
     key = digest(backbones.weights_digest(network), config, RECIPE, device.type, dtype)
-    store = ArrayStore(cohort.study.cache / "features" / f"{config[0]}-{key[:16]}.sqlite")
-    new = store.missing(cohort.rows["photo"])
+    store = ArrayStore(study.cache / "features" / f"{config[0]}-{key[:16]}.sqlite")
+    new = store.missing(photos)
     network.to(device, dtype, memory_format=torch.channels_last)
     for keys in progress(
         new, f"features from {config[0]}", batch=16 if device.type == "cpu" else 128
     ):
         with torch.inference_mode():
-            described = describe(network, backbones.normalized(cohort.photos.pixels(keys), network))
+            described = describe(
+                network, backbones.normalized(Photos(study.cache).pixels(keys), network)
+            )
         store.write(dict(zip(keys, described.half().cpu().numpy(), strict=True)))
-    return np.stack(store.read(cohort.rows["photo"]))
+    return np.stack([each[part].copy() for each in store.read(photos)])
 
 
 def image_features(cohort: Cohort, names: Sequence[str]) -> pd.DataFrame:
     """The backbones' summaries side by side, in columns `image:<backbone's number>:<i>`."""
     frames = []
     for number, name in enumerate(names):
-        flat = tokens(cohort, name)[:, : -GRID * GRID].reshape(len(cohort), -1).astype(np.float32)
+        flat = tokens(cohort.study, cohort.rows["photo"], name, SUMMARIES)
+        flat = flat.reshape(len(cohort), -1).astype(np.float32)
         columns = [f"image:{number}:{i}" for i in range(flat.shape[1])]
         frames.append(pd.DataFrame(flat, cohort.rows.index, columns))
     return pd.concat(frames, axis=1)

@@ -87,8 +87,14 @@ def execute(
     notebook = jupytext.read(source)
     notebook.cells = _supported(notebook.cells, supports)
     nbformat.write(notebook, step.executed)
-    run = {"file": study.file, "root": study.root, "data": study.data, "step": step.folder}
-    context = json.dumps(run | {"earlier": [each.folder for each in earlier]}, default=str)
+    run: dict[str, Any] = {
+        "file": study.file,
+        "root": study.root,
+        "data": study.data,
+        "step": step.folder,
+    }
+    run |= {"earlier": [each.folder for each in earlier], "scheduler": study.scheduler}
+    context = json.dumps(run, default=str)
     before = os.environ.copy()
     os.environ.update(KERNEL_ENVIRONMENT | {RUN_VARIABLE: context})
     log = study.build / "logs" / f"{source.stem}.log"
@@ -98,6 +104,7 @@ def execute(
             step.executed,
             {"study": study.name} | study.spec.notebooks.get(source.stem, {}),
             kernel_name="python3",
+            language="python",
             cwd=step.folder,  # empty, so no helpers.py of the user's can shadow the package
             progress_bar={"desc": f"  {source.stem}", "leave": False, "disable": None},
             request_save_on_cell_execute=False,

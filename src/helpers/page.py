@@ -31,7 +31,7 @@ class Page:
         if run := os.environ.get(RUN_VARIABLE):
             given = json.loads(run)
             data = given["data"] and Path(given["data"])
-            self.study = load_study(given["file"], Path(given["root"]), data)
+            self.study = load_study(given["file"], Path(given["root"]), data, given["scheduler"])
             self.step = Step(Path(given["step"]))
             self.earlier = [Step(Path(folder)) for folder in given["earlier"]]
         else:

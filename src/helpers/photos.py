@@ -79,7 +79,7 @@ class Photos:
         self._pixels = ArrayStore(cache / "photos" / "pixels.sqlite")
 
     def pixels(self, keys: Iterable[str]) -> np.ndarray:
-        return np.stack(self._pixels.read(keys))
+        return np.stack(list(self._pixels.read(keys)))
 
     def ingest(self, folder: Path, names: Sequence[str]) -> pd.DataFrame:
         """For each name: its `photo` key and longest `side`, or a `fault`."""

@@ -128,6 +128,16 @@ class Population(Block):
     shares: dict[Text, dict[Text, Share]]
 
 
+class LedgerEntry(Block):
+    collected: str
+    source: str
+    # None until somebody has asked; empty if they asked and heard of none.
+    concerns: (
+        list[Literal["irrelevant", "unreliable", "shorthand", "subjective", "added late"]] | None
+    ) = None
+    contradicted: str | None = None
+
+
 class StudySpec(Block):
     title: Text
     cohort: CohortSpec
@@ -135,12 +145,14 @@ class StudySpec(Block):
     credit: str = ""
     synthetic: bool = False
     share_images: bool = False
+    only_when_named: bool = False
     seed: int = Field(default=0, ge=0)
     folds: int = Field(default=5, ge=2)
     resamples: int = Field(default=10_000, ge=200)
     backbones: list[str] = Field(default=["resnet18.a1_in1k"], min_length=1)
     weights: dict[str, str] = {}
     models: dict[ModelName, Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]] = {}
+    ledger: dict[Text, LedgerEntry] = {}
     source: Source = Source()
     published: Published = Published()
     population: Population | None = None
@@ -149,6 +161,10 @@ class StudySpec(Block):
     def names_agree(self) -> Self:
         if taken := [name for name in self.models if name in BUILT_IN_MODELS]:
             raise ValueError(f"models: '{taken[0]}' is the name of a built-in model")
+        for name in self.ledger:
+            if name not in self.cohort.fields:
+                hint = suggestion(name, self.cohort.fields)
+                raise ValueError(f"the ledger names '{name}', not a field. {hint}")
         for name in self.population.shares if self.population else ():
             if name not in self.cohort.subgroups:
                 hint = suggestion(name, self.cohort.subgroups)

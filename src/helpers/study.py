@@ -19,6 +19,7 @@ class Study:
     spec: StudySpec
     root: Path
     data: Path | None
+    scheduler: str | None = None  # a Dask address for the training jobs
 
     @property
     def name(self) -> str:
@@ -87,7 +88,9 @@ def find_study(name: str, root: Path, beside: Path | None = None) -> Path:
     return studies[name].resolve()
 
 
-def load_study(name: str, root: Path, data: Path | None = None) -> Study:
+def load_study(
+    name: str, root: Path, data: Path | None = None, scheduler: str | None = None
+) -> Study:
     file = find_study(name, root)
     if file.stem == "cache":
         raise AuditError(f"{file.name}: build/cache is taken; give the study another name.")
@@ -95,7 +98,7 @@ def load_study(name: str, root: Path, data: Path | None = None) -> Study:
         spec = StudySpec.model_validate(_read(file, root, ()))
     except ValidationError as error:
         raise AuditError("\n".join(_explain(file, each) for each in error.errors())) from None
-    return Study(file, spec, root.resolve(), data and data.resolve())
+    return Study(file, spec, root.resolve(), data and data.resolve(), scheduler)
 
 
 def _explain(file: Path, error: Any) -> str:
