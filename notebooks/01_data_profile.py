@@ -25,6 +25,7 @@ import pandas as pd
 
 from helpers import plots, words
 from helpers.cohort import NOT_RECORDED
+from helpers.duplicates import clusters, neighbours
 from helpers.estimates import select
 from helpers.fields import association, in_bins, known, named_blocks
 from helpers.page import Page
@@ -73,6 +74,38 @@ flow = [("rows in the table", len(rows) + len(cohort.excluded))]
 flow += [(f"left out: {why}", n) for why, n in cohort.excluded["reason"].value_counts().items()]
 flow += [("analysed", len(rows)), ("of which have no blank field", int(cohort.complete.sum()))]
 page.table(pd.DataFrame(flow, columns=["step", "rows"]), "From table to cohort.", "exclusions")
+
+# %% [markdown]
+# Rows that lose their photo are seldom a random sample, so any such loss is broken down.
+
+# %%
+lost = cohort.excluded[cohort.excluded["reason"].str.startswith("photo")]
+if len(lost):
+    everyone = pd.concat(
+        [lost.assign(lost=True), cohort.subgroups.assign(label=rows["label"], lost=False)]
+    )
+    tone = everyone["tone"] if "tone" in cohort.supports else pd.Series("all", everyone.index)
+    loss = (
+        everyone["lost"]
+        .groupby([everyone["label"].rename("class"), tone.rename("tone")])
+        .agg(missing="sum", rows="size")
+    )
+    loss = loss[loss["rows"] >= FEWEST_PATIENTS]
+    page.save(loss.reset_index(), "missing_photos")
+    text = loss.apply(
+        lambda r: f"{r['missing']:,} of {r['rows']:,} ({r['missing'] / r['rows']:.0%})", axis=1
+    )
+    page.table(
+        text.unstack(sort=False)
+        .reindex(columns=list(cohort.subgroups.get("tone", tone).astype("category").cat.categories))
+        .fillna("–"),
+        "Rows without a usable photo.",
+    )
+    share = everyone.groupby("label")["lost"].mean()
+    page.finding(
+        f"The share of photos missing runs from {share.min():.0%} ({share.idxmin()}) to "
+        f"{share.max():.0%} ({share.idxmax()})."
+    )
 
 # %% [markdown]
 # ## Table 1
@@ -246,6 +279,37 @@ if len(sets):
     shown = copies.head(12)
     figure = plots.photos(cohort.photos.pixels(shown["photo"]), list(shown["label"]))
     page.gallery(figure, "duplicates", "Copies and their diagnoses", "Pairs of identical photos.")
+
+# %% [markdown] tags=["needs-photos"]
+# A crop or a second shot of one lesion is not an exact copy. Where the study asks for it, photos
+# are also linked when a backbone's features are nearly alike. A lower threshold catches more, but
+# chains unrelated photos into one large cluster; the gallery shows pairs on both sides of it.
+
+# %% tags=["needs-photos"]
+if near := page.spec.cohort.near_duplicates:
+    close, lines = neighbours(cohort), []
+    for threshold in (near.threshold + np.array([-0.04, -0.02, 0, 0.02, 0.04])).round(3):
+        sizes = np.bincount(clusters(close, len(rows), threshold))
+        lines.append((threshold, len(sizes), sizes[sizes > 1].sum(), sizes.max()))
+    linked = pd.DataFrame(lines, columns=["threshold", "clusters", "photos_linked", "largest"])
+    page.table(linked, f"Clusters by cosine similarity under {near.backbone}.", "near_duplicates")
+    page.finding(
+        f"At a similarity of {near.threshold}, {linked['photos_linked'][2]:,} photos have a "
+        f"near-duplicate; the largest cluster holds {linked['largest'][2]:,}. Clusters are never "
+        "split, and are resampled whole."
+    )
+    beside = pd.concat(
+        close.loc[(close["cosine"] - t).abs().nsmallest(3).index] for t in linked["threshold"]
+    )
+    shown = rows.iloc[beside[["first", "second"]].to_numpy().ravel()]
+    titles = [
+        f"{c:.2f}, {name}"
+        for c, name in zip(beside["cosine"].repeat(2), shown["label"], strict=True)
+    ]
+    figure = plots.photos(cohort.photos.pixels(shown["photo"]), titles)
+    page.gallery(figure, "near_duplicates", "Pairs at each threshold", "Pairs of similar photos.")
+else:
+    page.say("This study links exact copies only.")
 
 # %% [markdown] tags=["needs-fields"]
 # ## What is blank, and what is unknown?

@@ -31,6 +31,7 @@ from helpers.fields import encoder, hide, named_blocks
 from helpers.metrics import point_scores
 from helpers.page import Page
 from helpers.predictions import cross_fit, image_scores
+from helpers.splits import first_only
 
 page = Page(study, "03_fusion_vs_image", globals())
 cohort, seed = page.cohort, page.spec.seed
@@ -58,13 +59,13 @@ pilot_features = image_features(cohort, [pilot_backbone])
 def pilot(draw):
     """Test predictions of the pilot's three models, for one draw of images and folds."""
     few = cohort.sample(pilot_per_class, draw)
-    model, one_fold = models.logistic("balanced"), {"only_fold": 0, "balanced": True}
-    small = {"photo": pilot_features, "folds": few.split(draw), **one_fold}
+    model = models.logistic("balanced")
+    small = {"photo": pilot_features, "folds": first_only(few.split(draw)), "balanced": True}
     fits = {
         "image": cross_fit(model, few, **small),
         "fusion": cross_fit(model, few, fields=few.fields, **small),
         "metadata": cross_fit(
-            model, cohort, fields=cohort.fields, folds=cohort.split(draw), **one_fold
+            model, cohort, fields=cohort.fields, folds=first_only(cohort.split(draw)), balanced=True
         ),
     }
     return {name: fit.predict() for name, fit in fits.items()}

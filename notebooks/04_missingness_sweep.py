@@ -39,6 +39,7 @@ from helpers.guard import GuardedFusion
 from helpers.metrics import point_scores
 from helpers.page import Page
 from helpers.predictions import cancer_probability, cross_fit, image_scores
+from helpers.splits import first_only
 
 page = Page(study, "04_missingness_sweep", globals())
 cohort, seed = page.cohort, page.spec.seed
@@ -75,12 +76,19 @@ pilot_features = image_features(cohort, [pilot_backbone])
 def pilot(draw):
     """Test predictions by model and level, for one draw of images, folds and masks."""
     few = cohort.sample(pilot_per_class, draw)
-    model, one_fold = models.logistic("balanced"), {"only_fold": 0, "balanced": True}
-    small = {"photo": pilot_features, "fields": few.fields, "folds": few.split(draw), **one_fold}
+    model = models.logistic("balanced")
+    small = {
+        "photo": pilot_features,
+        "fields": few.fields,
+        "folds": first_only(few.split(draw)),
+        "balanced": True,
+    }
     fits = {
         "fusion": cross_fit(model, few, **small),
         "dropout_fusion": cross_fit(WithHiddenCopies(model), few, **small),
-        "metadata": cross_fit(model, cohort, fields=fields, folds=cohort.split(draw), **one_fold),
+        "metadata": cross_fit(
+            model, cohort, fields=fields, folds=first_only(cohort.split(draw)), balanced=True
+        ),
     }
     rng = np.random.default_rng([draw, 2])
     hidden = {level: hide_at_random(fields, level, rng) for level in pilot_levels}

@@ -18,25 +18,178 @@ study = "demo"
 # %%
 import pandas as pd
 
-from helpers import show
+from helpers import show, words
 from helpers.page import Page
+from helpers.privacy import masked_count
 
 page = Page(study, "summary", globals())
+cohort, spec = page.cohort, page.spec
 
-# %%
+
+def notes(kind):
+    return [note for step in page.earlier for note in step.notes(kind)]
+
+
+for note in notes("release"):  # for --strict
+    page.step.note("release", note)
 if not page.earlier:
     page.say("No page has been built yet. Run `make reports` first.")
+
+# %% [markdown]
+# ## The verdict for each group
+
+# %%
+for note in notes("findings"):
+    if note["lead"]:
+        page.finding(note["text"], lead=True)
+for note in notes("tables"):
+    page.table(pd.DataFrame(note["rows"]), note["caption"])
+if not notes("release"):
+    page.say("No page of this study applies the release rule.")
+
+# %% [markdown]
+# ## The main findings
+
+# %%
 for step in page.earlier:
-    show.heading(step.record["title"], link=step.page)
     alt = {figure["name"]: figure["alt"] for figure in step.notes("figures")}
-    for finding in step.notes("findings"):
-        if name := finding["figure"]:
-            page.finding(finding["text"])
-            show.image((step.shared / "figures" / f"{name}.png").read_bytes(), alt[name])
+    if main := [finding for finding in step.notes("findings") if finding["figure"]]:
+        show.heading(step.record["title"], link=step.page)
+    for finding in main:
+        page.finding(finding["text"])
+        show.image(
+            (step.shared / "figures" / f"{finding['figure']}.png").read_bytes(),
+            alt[finding["figure"]],
+        )
+    for caution in step.notes("cautions"):
+        page.say(caution["text"])
+
+# %% [markdown]
+# ## Model card and data card
+
+# %%
+KINDS = {
+    "metadata": "Logistic regression on the record.",
+    "image": "Frozen backbones, a kernel ridge head, and logistic calibration.",
+    "kernel": "Frozen backbones, a kernel ridge head, and logistic calibration.",
+    "fusion": "Logistic regression on the image head's scores and the record.",
+    "dropout_fusion": "Logistic fusion, also trained on records with fields hidden.",
+    "guarded_fusion": "The image model plus each answered field's evidence; a blank adds none.",
+    "caen": "A backbone with attention, adaptive class costs and balancing augmentation.",
+}
+rows = cohort.rows
+if spec.predictions or notes("models"):
+    predictions = page.predictions()
+    name = page.audited(list(predictions))
+    rows = rows.loc[predictions[name].index]
+    metrics = [
+        "balanced_accuracy",
+        "macro_auroc",
+        "cancer_sensitivity",
+        "cancer_specificity",
+        "ece",
+    ]
+    scores = page.bootstrap().evaluate({name: predictions[name]}, metrics).table
+    card = {"model": name}
+    if spec.predictions:
+        card["origin"] = (
+            "Made elsewhere. How it was trained, and whether on these patients, is not known here."
+        )
+    else:
+        card["kind"] = KINDS.get(name, "Supplied by the study's authors.")
+        if "photos" in cohort.supports and name not in ("metadata", "caen"):
+            card["backbones"] = words.series(spec.backbones)
+        if name not in ("image", "kernel", "caen"):
+            card["fields"] = words.series(cohort.fields, most=40)
+        card["tested"] = f"Out-of-fold in {spec.folds} folds, with {cohort.unit} kept whole."
+        card["decision"] = (
+            "The likeliest class."
+            if name == "caen"
+            else "The largest probability divided by its training prior."
+        )
+    card |= {words.metric_name(row["metric"]): words.interval(row) for _, row in scores.iterrows()}
+    page.table(pd.DataFrame(card.items(), columns=["item", "model card"]), "The audited model.")
+
+
+# %%
+def tally(column):
+    patients = rows["patient_id"].groupby(column, observed=False).nunique()
+    return "; ".join(f"{level} {masked_count(count)}" for level, count in patients.items())
+
+
+card = {
+    "source": spec.credit or "Not stated.",
+    "size": f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}",
+    "left out": words.count(len(cohort.excluded), "rows"),
+    "classes": tally(rows["label"]),
+    "cancer": words.series(cohort.malignant),
+} | {attribute: tally(groups[rows.index]) for attribute, groups in cohort.subgroups.items()}
+page.table(
+    pd.DataFrame(card.items(), columns=["item", "data card"]),
+    f"The cohort. Groups are counted in {cohort.unit}.",
+)
 
 # %% [markdown]
 # ## Published figures beside ours
 
 # %%
-published = pd.DataFrame([row for step in page.earlier for row in step.notes("published")])
-page.table(published, "Each source's own protocol, run here.", "published")
+if published := notes("published"):
+    page.table(pd.DataFrame(published), "Each page says how our protocol differs.", "published")
+else:
+    page.say("The study file gives no published figures.")
+
+# %% [markdown]
+# ## Limits
+#
+# - Intervals come from resampling patients. They take the fitted models as given, and say nothing
+#   of another clinic or camera.
+# - An inconclusive result is not evidence that there is no gap.
+# - Labels and subgroups are taken as recorded, with whatever errors they hold.
+# - The release rule's minimums are the study file's. Meeting them is not evidence of clinical
+#   safety.
+
+# %%
+for caveat in cohort.caveats:
+    page.say(caveat)
+
+# %% [markdown]
+# ## Reporting checklists
+#
+# Topics that TRIPOD+AI and CLAIM ask about, and where this report answers them. This helps with the
+# checklists and does not replace them.
+
+# %%
+TOPICS = {  # each with the tables that would answer it
+    "Data source": "counts",
+    "Exclusions": "exclusions",
+    "Reference standard": "confirmation",
+    "Demographics": "table_1",
+    "Missing data": "missingness",
+    "Partitions": "split_by_image cost_aware",
+    "Model settings": "fusion cost_aware",
+    "Class imbalance": "rebalancing cost_aware",
+    "Calibration": "reliability subgroups",
+    "Subgroups and fairness": "subgroups",
+    "Failures": "fusion_by_class degraded_photos confusion",
+    "External test": "external",
+}
+
+
+def answered_in(tables):
+    for table in tables.split():
+        for step in page.earlier:
+            if (step.shared / "tables" / f"{table}.csv").exists():
+                return show.Link(step.page, step.record["title"].partition(":")[0])
+    return "not covered by this study"
+
+
+checklist = [(topic, answered_in(tables)) for topic, tables in TOPICS.items()]
+checklist += [
+    (topic, "only the authors can answer")
+    for topic in (
+        "Intended use",
+        "Ethics approval and consent",
+        "Funding and conflicts of interest",
+    )
+]
+page.table(pd.DataFrame(checklist, columns=["topic", "where"]), "Where each topic is answered.")

@@ -41,6 +41,18 @@ population:
   shares:
     tone: {I-II: 0.333, III-IV: 0.333, V-VI: 0.333}
 
+release: {cancer_sensitivity: 0.8, cancer_specificity: 0.7}
+
+external:
+  study: demo
+  cohort:
+    table: external.csv
+    malignant: [carcinoma, melanoma, keratosis]
+    biopsied: null
+    subgroups: {clinic: null}
+  labels: {carcinoma: carcinoma, keratosis: keratosis, melanoma: melanoma, nevus: nevus}
+  fields: {age: age, sex: sex}
+
 notebooks:
   01_data_profile:
   02_feature_randomization:
@@ -48,3 +60,8 @@ notebooks:
     groups: {habits: [smoker, family_history]}
   03_fusion_vs_image: {pilot_draws: 8}
   04_missingness_sweep: {pilot_draws: 4}
+  05_subgroup_breakdown:
+  06_rebalancing:
+  07_cost_aware_training: {backbone: resnet18.a1_in1k, baselines: [], seeds: 2, within: [clinic]}
+  08_robustness_saliency: {backbones: [resnet18.a1_in1k], degraded_per_cell: 15, maps_per_cell: 8}
+  09_external_test:

@@ -72,6 +72,29 @@ notebooks:
       symptoms: [itch, grew, hurt, changed, bleed, elevation]
   03_fusion_vs_image:
   04_missingness_sweep:
+  05_subgroup_breakdown:
+  06_rebalancing:
+  09_external_test:
+
+# Illustrative minimums, not clinical guidance: whoever deploys a model must set them.
+release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6}
+
+external:
+  study: fitzpatrick17k
+  cohort:
+    label: label
+    exclude: {}
+  cancer_there: {column: three_partition_label, values: malignant}
+  labels:
+    actinic keratosis: ACK
+    basal cell carcinoma: BCC
+    basal cell carcinoma morpheiform: BCC
+    melanoma: MEL
+    malignant melanoma: MEL
+    superficial spreading melanoma ssm: MEL
+    squamous cell carcinoma: SCC
+    seborrheic keratosis: SEK
+  fields: {fitzpatrick_scale: fitspatrick}
 
 # From the interviews with three of the data set's authors in Willem et al. (JMIR, 2025), in our
 # words. A field that the interviews do not discuss has no `concerns`, and reads "not assessed".

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 
 from helpers import demo
 from helpers.cli import main
-from helpers.cohort import load_cohort
+from helpers.loading import load_cohort
 from helpers.study import load_study
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -52,12 +52,12 @@ def test_a_failure_says_how_to_download_by_hand(tmp_path, served, capsys, damage
     damage(remote / "part_1.zip")
     assert run(tmp_path, "fetch", study) == 1
     message = capsys.readouterr().err
-    assert cause in message and "by hand" in message and str(tmp_path / "set") in message
-    assert not list((tmp_path / "set").iterdir())
+    assert cause in message and "by hand" in message and str(tmp_path / "data/set") in message
+    assert not list((tmp_path / "data/set").iterdir())
 
 
 def test_an_edited_table_is_not_overwritten(tmp_path, served):
-    (tmp_path / "set").mkdir()
-    (tmp_path / "set" / "cohort.csv").write_text("my edits")
+    (tmp_path / "data/set").mkdir(parents=True)
+    (tmp_path / "data/set" / "cohort.csv").write_text("my edits")
     assert run(tmp_path, "fetch", served[0]) == 1
-    assert (tmp_path / "set" / "cohort.csv").read_text() == "my edits"
+    assert (tmp_path / "data/set" / "cohort.csv").read_text() == "my edits"

@@ -3,9 +3,9 @@
 import pytest
 from conftest import results, run, write_study
 
-from helpers.cohort import load_cohort
 from helpers.errors import AuditError
 from helpers.estimates import pick, select
+from helpers.loading import load_cohort
 from helpers.photos import decode
 from helpers.study import load_study
 

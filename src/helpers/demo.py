@@ -8,6 +8,7 @@
 - Photos of skin types 5 and 6 show less of the lesion.
 - The screening clinic sees mostly the easiest class; its photos are no different.
 - A few photos appear twice under different patients, some with another diagnosis.
+- A second, external cohort was taken with a bluer camera, and records only age and sex.
 """
 
 from pathlib import Path
@@ -61,13 +62,24 @@ def write(folder: Path, patients: int = PATIENTS) -> None:
     table = records(patients, rng)
     photos = folder / "photos"
     photos.mkdir(parents=True)
-    lesions = zip(table["image"], table["diagnosis"], table["skin_type"], strict=True)
-    for name, diagnosis, skin_type in lesions:
-        pixels, _ = draw(diagnosis, skin_type, photo_rng(name))
-        Image.fromarray(pixels).save(photos / f"{name}.jpg", quality=92)
+    _save_photos(table, photos)
     for original, copy in _duplicate_pairs(table):
         (photos / f"{copy}.jpg").write_bytes((photos / f"{original}.jpg").read_bytes())
     table.to_csv(folder / "cohort.csv", index=False)
+
+    elsewhere = records(patients // 4, rng)[
+        ["image", "patient", "diagnosis", "skin_type", "sex", "age"]
+    ]
+    elsewhere[["image", "patient"]] = "X" + elsewhere[["image", "patient"]]
+    _save_photos(elsewhere, photos, cast=(0.8, 0.95, 1.1))
+    elsewhere.to_csv(folder / "external.csv", index=False)
+
+
+def _save_photos(table: pd.DataFrame, folder: Path, cast: tuple[float, ...] = (1, 1, 1)) -> None:
+    for row in table.itertuples():
+        pixels, _ = draw(row.diagnosis, row.skin_type, photo_rng(row.image))
+        tinted = (pixels * np.array(cast)).clip(0, 255).astype(np.uint8)
+        Image.fromarray(tinted).save(folder / f"{row.image}.jpg", quality=92)
 
 
 def photo_rng(name: str) -> np.random.Generator:

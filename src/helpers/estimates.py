@@ -1,6 +1,6 @@
 """Estimates that keep their resamples, so that any two can be compared."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -25,6 +25,7 @@ class Estimate:
     n_patients: int
     kind: str = "other"
     few: Limits | None = None  # replaces the percentile interval when patients are few
+    withheld: bool = False  # on too few patients to show, though a mean may still use it
 
     @property
     def resamplable(self) -> bool:
@@ -58,6 +59,41 @@ def weighted_sum(
         count(term.n_images for term in terms),
         count(term.n_patients for term in terms),
         few=few if combine else None,
+        withheld=any(term.withheld for term in terms),
+    )
+
+
+def derived(
+    formula: Callable[..., Any],
+    *terms: Estimate,
+    like: Estimate | None = None,
+    interval: bool = True,
+) -> Estimate:
+    """Any formula of estimates, resample by resample, with the counts of `like` or the first.
+
+    Turn `interval` off where patients are too few for resampling to be trusted.
+    """
+    with np.errstate(invalid="ignore", divide="ignore"):
+        value = float(formula(*(np.float64(term.value) for term in terms)))
+        draws = formula(*(term.draws for term in terms))
+    like = like or terms[0]
+    value = np.nan if np.isnan(like.value) else value
+    return replace(
+        like, value=value, draws=draws if interval else draws * np.nan, kind="other", few=None
+    )
+
+
+def rising(formula: Callable[..., Any], *terms: Estimate) -> Estimate:
+    """A formula that rises with every term. On few patients, its limits are those of the terms."""
+
+    def few(z: float) -> tuple[float, float]:
+        low, high = formula(*np.array([term.limits(z) for term in terms]))
+        return float(low), float(high)
+
+    return replace(
+        derived(formula, *terms),
+        few=few if any(term.few for term in terms) else None,
+        withheld=any(term.withheld for term in terms),
     )
 
 
@@ -75,7 +111,9 @@ class Estimates:
         return cls(keys[[*keys.columns.drop("metric"), "metric"]], [item for _, item in pairs])
 
     def __add__(self, other: Self) -> Self:
-        keys = pd.concat([self.keys, other.keys], ignore_index=True) if self.items else other.keys
+        if not (self.items and other.items):
+            return self if self.items else other
+        keys = pd.concat([self.keys, other.keys], ignore_index=True)
         return type(self)(keys, self.items + other.items)
 
     def where(self, **wanted: Any) -> Self:
@@ -84,6 +122,13 @@ class Estimates:
         return type(self)(
             self.keys.iloc[rows].reset_index(drop=True), [self.items[i] for i in rows]
         )
+
+    def assign(self, **constants: Any) -> Self:
+        """With more keys, in front."""
+        return type(self)(self.keys.assign(**constants)[[*constants, *self.keys]], self.items)
+
+    def by_keys(self) -> dict[tuple[Any, ...], Estimate]:
+        return dict(zip(self.keys.itertuples(index=False, name=None), self.items, strict=True))
 
     def one(self, **wanted: Any) -> Estimate:
         (item,) = self.where(**wanted).items
@@ -95,12 +140,21 @@ class Estimates:
 
     def _table(self, bounds: list[tuple[float, float]]) -> pd.DataFrame:
         pairs = zip(self.items, bounds, strict=True)
-        rows = [(item.value, *bound, item.n_images, item.n_patients) for item, bound in pairs]
+        rows = [
+            (
+                *([np.nan] * 3 if item.withheld else [item.value, *bound]),
+                item.n_images,
+                item.n_patients,
+            )
+            for item, bound in pairs
+        ]
         return self.keys.join(pd.DataFrame(rows, columns=COLUMNS))
 
     def differences(self, key: str, pairs: Iterable[Sequence[Any]], paired: bool = True) -> Self:
         """For each pair of `key`'s values, the first minus the second, all other keys alike."""
-        others = list(self.keys.columns.drop(key))
+        if not self.items:
+            return self
+        others = list(self.keys.columns.drop([key, "versus"], errors="ignore"))
         names = self.keys[[key, *others]].itertuples(index=False, name=None)
         found = dict(zip(names, self.items, strict=True))
         return self.of(
@@ -115,6 +169,8 @@ class Estimates:
 
     def mean_over(self, key: str) -> Self:
         """Average over repeated runs, with the runs resampled as well as the patients."""
+        if not self.items:
+            return self
         others = list(self.keys.columns.drop(key))
         runs = self.keys[key].nunique()
         shape = len(self.items[0].draws)
@@ -126,15 +182,10 @@ class Estimates:
             items = [self.items[i] for i in group.sort_values(key).index]
             mean = weighted_sum(items, [1 / runs] * runs, paired=True)
             draws = mean.draws + (wobble @ [item.value for item in items]).astype(np.float32)
-            few = mean.few and partial(
-                _widened, mean.value, mean.few, float(np.nanstd(draws - mean.draws))
-            )
-            rows.append(
-                (
-                    dict(zip(others, names, strict=True)),
-                    replace(mean, draws=draws, few=few, kind=items[0].kind),
-                )
-            )
+            spread = float(np.std(wobble @ [item.value for item in items]))
+            few = partial(_mean_limits, items, spread) if any(item.few for item in items) else None
+            averaged = replace(mean, draws=draws, few=few, kind=items[0].kind)
+            rows.append((dict(zip(others, names, strict=True)), averaged))
         return self.of(rows)
 
     def verdicts(self, reference: float = 0, corrected: bool = True) -> pd.DataFrame:
@@ -157,9 +208,11 @@ class Estimates:
         return max(float(np.quantile(largest, 0.95)), Z95)
 
 
-def _widened(value: float, inner: Limits, spread: float, z: float) -> tuple[float, float]:
-    down, up = (float(np.hypot(bound - value, z * spread)) for bound in inner(z))
-    return max(value - down, 0), min(value + up, 1)
+def _mean_limits(runs: list[Estimate], spread: float, z: float) -> tuple[float, float]:
+    """The runs' small-sample limits, averaged, then widened by the spread between runs."""
+    value = np.mean([run.value for run in runs])
+    down, up = np.hypot(np.mean([run.limits(z) for run in runs], axis=0) - value, z * spread)
+    return float(np.clip(value - down, 0, 1)), float(np.clip(value + up, 0, 1))
 
 
 def _simultaneous(item: Estimate, z: float) -> tuple[float, float]:
@@ -175,7 +228,8 @@ def matching(table: pd.DataFrame, wanted: dict[str, Any]) -> np.ndarray:
     keep = np.ones(len(table), dtype=bool)
     for key, value in wanted.items():
         allowed = value if isinstance(value, list) else [value]
-        keep &= table[key.removesuffix("_")].isin(allowed).to_numpy()
+        if len(table):
+            keep &= table[key.removesuffix("_")].isin(allowed).to_numpy()
     return keep
 
 

@@ -30,7 +30,7 @@ def describe(network: Any, batch: torch.Tensor) -> torch.Tensor:
     """
     if not backbones.is_transformer(network):
         final = network.forward_features(batch)
-        regions = _as_map(final, network).float()
+        regions = as_map(final, network).float()
         same_width = network.head_hidden_size == regions.shape[1]  # VGG's head is wider
         pooled = (
             network.forward_head(final, pre_logits=True) if same_width else regions.mean((2, 3))
@@ -51,7 +51,7 @@ def describe(network: Any, batch: torch.Tensor) -> torch.Tensor:
     return torch.cat([torch.stack(summaries, 1), grid_tokens(patches)], 1)
 
 
-def _as_map(final: torch.Tensor, network: Any) -> torch.Tensor:
+def as_map(final: torch.Tensor, network: Any) -> torch.Tensor:
     """A network's last features as photos x channels x height x width."""
     if final.ndim == 3:
         side = int(final.shape[1] ** 0.5)
@@ -71,7 +71,8 @@ def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> n
     config = [network.pretrained_cfg[key] for key in ("architecture", "mean", "std")]
     key = digest(backbones.weights_digest(network), config, RECIPE, device.type, dtype)
     store = ArrayStore(study.cache / "features" / f"{config[0]}-{key[:16]}.sqlite")
-    new = store.missing(photos)
+    views = [_views(key) for key in photos]
+    new = store.missing(view for each in views for view in each)
     network.to(device, dtype, memory_format=torch.channels_last)
     for keys in progress(
         new, f"features from {config[0]}", batch=16 if device.type == "cpu" else 128
@@ -81,7 +82,18 @@ def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> n
                 network, backbones.normalized(Photos(study.cache).pixels(keys), network)
             )
         store.write(dict(zip(keys, described.half().cpu().numpy(), strict=True)))
-    return np.stack([each[part].copy() for each in store.read(photos)])
+    stored = store.read(view for each in views for view in each)
+    return np.stack([_mean([next(stored)[part] for _ in each]) for each in views])
+
+
+def _views(key: str) -> list[str]:
+    """The photos that a key pools, each altered as the key says."""
+    photos, bar, how = key.partition("|")
+    return [photo + bar + how for photo in photos.split("+")]
+
+
+def _mean(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.mean(arrays, axis=0) if len(arrays) > 1 else arrays[0].copy()
 
 
 def image_features(cohort: Cohort, names: Sequence[str]) -> pd.DataFrame:

@@ -91,15 +91,20 @@ class Bootstrap:
 
     def _estimates(self, scorer: Scorer, draws: np.ndarray) -> dict[Key, Estimate]:
         values = scorer.score(np.ones((len(self.patients), 1)))[:, 0]
-        if len(np.unique(scorer.patient)) < FEWEST_PATIENTS:
-            values, draws = values * np.nan, draws * np.nan
+        if (patients := _distinct(scorer.patient)) < FEWEST_PATIENTS:
+            # Even the counts by class would be diagnoses.
+            nothing = Estimate(
+                np.nan, draws[0] * np.nan, scorer.table["image_id"].nunique(), patients
+            )
+            return dict.fromkeys(scorer.measures, nothing)
         first_showing = ~scorer.table["image_id"].duplicated().to_numpy()
         repeats = None if first_showing.all() else pd.factorize(scorer.table["image_id"])[0]
         found: dict[Key, Estimate] = {}
         for (key, measure), value, row in zip(scorer.measures.items(), values, draws, strict=True):
             images = measure.rows.sum() if repeats is None else _distinct(repeats[measure.rows])
             counts = int(images), _distinct(scorer.patient[measure.rows])
-            found[key] = Estimate(float(value), row, *counts, measure.kind)
+            withheld = counts[1] < FEWEST_PATIENTS
+            found[key] = Estimate(float(value), row, *counts, measure.kind, withheld=withheld)
             if not np.isnan(value):
                 few = _few(measure, float(value), scorer.patient, found)
                 found[key] = replace(found[key], few=few)

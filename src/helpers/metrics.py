@@ -143,6 +143,8 @@ class Scorer:
             return Measure("mean", self.everyone, parts=parts)
         if metric == "accuracy":
             return self._proportion(lambda label, call: (label >= 0, label == call))
+        if metric in ("brier", "ece") and not (abs(self.probabilities - 0.5) <= 0.5 + 1e-6).all():
+            return self._undefined()  # hard labels, or scores that are not probabilities
         if metric == "brier":
             truth = self.label[:, None] == np.arange(len(self.classes))
             return self._mean("other", ((self.probabilities - truth) ** 2).sum(axis=1))
@@ -177,8 +179,6 @@ class Scorer:
 
     def _ece(self) -> Measure:
         confidence = self.probabilities.max(axis=1)
-        if np.isnan(confidence).any():
-            return self._undefined()
         error = (self.probabilities.argmax(axis=1) == self.label) - confidence
         bin_ = (np.ceil(confidence * ECE_BINS).astype(int) - 1).clip(0, ECE_BINS - 1)
         errors = self._sums(bin_, self.patient, ECE_BINS, error)

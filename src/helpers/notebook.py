@@ -13,7 +13,12 @@ from helpers.errors import AuditError, refuse, suggestion
 from helpers.steps import RUN_VARIABLE, Step
 from helpers.study import Study, available
 
-LACKS = {"photos": "photos", "fields": "record fields", "tone": "skin tone"}
+LACKS = {
+    "photos": "photos",
+    "fields": "record fields",
+    "tone": "skin tone",
+    "external": "a second cohort",
+}
 KINDS = {
     bool: "true or false",
     int: "a whole number",
@@ -109,7 +114,7 @@ def execute(
             progress_bar={"desc": f"  {source.stem}", "leave": False, "disable": None},
             request_save_on_cell_execute=False,
             stderr_file=sys.stderr,
-            extra_arguments=["--IPKernelApp.log_level=ERROR"],
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
         )
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "AuditError" else f"{error.ename}: {error.evalue}"
@@ -143,7 +148,7 @@ def _supported(cells: list[Any], supports: set[str]) -> list[Any]:
         if not lacking:
             kept.append(cell)
         elif not (kept and kept[-1].metadata.get("left_out")):
-            line = f"*A part that needs {' and '.join(lacking)} is left out: this cohort has none.*"
+            line = f"*A part that needs {' and '.join(lacking)} is left out: this study has none.*"
             kept.append(new_markdown_cell(line, metadata={"left_out": True}))
     return kept
 

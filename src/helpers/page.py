@@ -13,9 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from helpers import plots, show
-from helpers.cohort import Cohort, load_cohort
-from helpers.errors import AuditError
+from helpers.cohort import Cohort
+from helpers.duplicates import with_near_duplicates
+from helpers.errors import AuditError, suggestion
 from helpers.intervals import Bootstrap
+from helpers.loading import load_cohort
 from helpers.steps import RUN_VARIABLE, Step
 from helpers.study import load_study
 from helpers.tables import read_csv, write_csv
@@ -57,7 +59,7 @@ class Page:
 
     @cached_property
     def cohort(self) -> Cohort:
-        return load_cohort(self.study)
+        return with_near_duplicates(load_cohort(self.study))
 
     def bootstrap(self, cohort: Cohort | None = None) -> Bootstrap:
         cohort = self.cohort if cohort is None else cohort
@@ -67,9 +69,12 @@ class Page:
     say = staticmethod(show.text)
     source = staticmethod(show.source)
 
-    def finding(self, text: str, figure: str | None = None) -> None:
-        """State a result here and at the top of the page. With a figure, on the summary too."""
-        self.step.note("findings", {"text": text, "figure": figure})
+    def finding(self, text: str, figure: str | None = None, lead: bool = False) -> None:
+        """State a result here and at the top of the page, first if it is the `lead`.
+
+        The summary repeats leads, and findings that name their figure.
+        """
+        self.step.note("findings", {"text": text, "figure": figure, "lead": lead})
         show.text(text, "finding")
 
     def caution(self, text: str) -> None:
@@ -82,11 +87,15 @@ class Page:
             for caution in step.notes("cautions"):
                 show.text(caution["text"])
 
-    def table(self, table: pd.DataFrame, caption: str, name: str | None = None) -> None:
+    def table(
+        self, table: pd.DataFrame, caption: str, name: str | None = None, summary: bool = False
+    ) -> None:
         """Show a table; with a name, save it too. A named index is shown and saved."""
         flat = table.reset_index() if any(table.index.names) else table
         if name:
             self.save(flat, name)
+        if summary:
+            self.step.note("tables", {"caption": caption, "rows": flat.to_dict("records")})
         show.table(flat, caption)
 
     def save(self, table: pd.DataFrame, name: str) -> None:
@@ -112,23 +121,36 @@ class Page:
 
     def save_predictions(self, tables: Mapping[str, pd.DataFrame]) -> None:
         for model, table in tables.items():
+            self.step.note("models", {"name": model})
             write_csv(table, self.step.private / "predictions" / f"{model}.csv")
 
-    def predictions(self, models: Sequence[str] | None = None) -> dict[str, pd.DataFrame]:
-        """Earlier notebooks' predictions by model, under the cohort's index."""
-        files = [f for step in self.earlier for f in sorted(step.private.glob("predictions/*.csv"))]
-        rows = self.cohort.rows
-        tables = {}
-        for file in files:
-            if models is None or file.stem in models:
-                table = read_csv(file, KEYS)
+    def predictions(self) -> dict[str, pd.DataFrame]:
+        """By model, under the cohort's index: those the table came with, and earlier notebooks'."""
+        rows = self.cohort.rows.assign(fold=self.cohort.folds)
+        tables = {
+            model: rows[["image_id", "patient_id", "fold", "label"]].join(
+                own.drop(columns="model"), how="inner"
+            )
+            for model, own in self.cohort.imported.groupby("model", sort=False)
+        }
+        for step in self.earlier:
+            for model in step.notes("models"):
+                table = read_csv(step.private / "predictions" / f"{model['name']}.csv", KEYS)
                 place = pd.Index(rows["image_id"]).get_indexer(table["image_id"])
                 if (place < 0).any():
                     raise AuditError("The last build is of another cohort. Run `make reports`.")
                 kinds = dict.fromkeys(["label", "predicted"], rows["label"].dtype)
-                tables[file.stem] = table.astype(kinds).set_axis(rows.index[place])
+                tables[model["name"]] = table.astype(kinds).set_axis(rows.index[place])
+        if not tables:
+            raise AuditError(
+                "No earlier notebook has made predictions. List one, or run `make reports`."
+            )
         return tables
 
-    def earlier_table(self, name: str) -> pd.DataFrame | None:
-        files = [f for step in self.earlier for f in step.shared.glob(f"tables/{name}.csv")]
-        return read_csv(files[-1], KEYS) if files else None
+    def audited(self, models: Sequence[str]) -> str:
+        """The model to judge: the study file's choice, or else the safest that there is."""
+        if (named := self.spec.audited) and named not in models:
+            raise AuditError(f"audited: there is no model '{named}'. {suggestion(named, models)}")
+        return named or next(
+            m for m in ["guarded_fusion", "kernel", "image", *models] if m in models
+        )

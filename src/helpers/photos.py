@@ -5,12 +5,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
+from helpers.alterations import alter
 from helpers.cache import ArrayStore, digest, file_digest
 from helpers.errors import AuditError, listing
 from helpers.progress import progress
@@ -24,8 +26,9 @@ RECIPE = f"whole-frame-{SIDE}-bicubic-v1"
 
 def stem(name: str) -> str:
     """A photo's name without folders or a photo's extension. Other dots are part of it."""
-    path = PurePosixPath(name.replace("\\", "/"))
-    return path.stem if path.suffix.lower() in SUFFIXES else path.name
+    file = normalize("NFC", name).replace("\\", "/").rpartition("/")[2]
+    start, dot, ending = file.rpartition(".")
+    return start if dot + ending.lower() in SUFFIXES else file
 
 
 def find(folder: Path) -> dict[str, list[Path]]:
@@ -41,8 +44,8 @@ def find(folder: Path) -> dict[str, list[Path]]:
             and os.path.realpath(Path(parent, name)) not in visited
         )
         for name in sorted(files):
-            if not name.startswith(".") and (key := stem(name)) != name:
-                found[key.casefold()].append(Path(parent, name))
+            if not name.startswith(".") and Path(name).suffix.lower() in SUFFIXES:
+                found[stem(name).casefold()].append(Path(parent, name))
     return found
 
 
@@ -79,7 +82,10 @@ class Photos:
         self._pixels = ArrayStore(cache / "photos" / "pixels.sqlite")
 
     def pixels(self, keys: Iterable[str]) -> np.ndarray:
-        return np.stack(list(self._pixels.read(keys)))
+        """A key may pool a lesion's photos, `a+b`, which gives the first; or alter one, `a|how`."""
+        parts = [key.partition("|") for key in keys]
+        plain = self._pixels.read(photo.partition("+")[0] for photo, _, _ in parts)
+        return np.stack([alter(each, how) for each, (_, _, how) in zip(plain, parts, strict=True)])
 
     def ingest(self, folder: Path, names: Sequence[str]) -> pd.DataFrame:
         """For each name: its `photo` key and longest `side`, or a `fault`."""

@@ -23,6 +23,8 @@ MODEL_STYLES = {
     "fusion": (RED, "D"),
     "dropout_fusion": (ORANGE, "^"),
     "guarded_fusion": (BLUE, "o"),
+    "caen": (GREEN, "^"),
+    "kernel": (PURPLE, "P"),
 }
 WIDTH = 9.0
 
@@ -105,7 +107,7 @@ def forest(
         ax.text(
             0.03,
             place,
-            "undefined",
+            "too few cases",
             color=GREY,
             size=8,
             va="center",
@@ -189,3 +191,8 @@ def photos(pixels: Sequence[np.ndarray], titles: Sequence[str], columns: int = 6
         ax.set_title(title, size=8)
         ax.axis("off")
     return figure
+
+
+def heat(shares: np.ndarray) -> np.ndarray:
+    """Values from 0 to 1 as colours."""
+    return plt.get_cmap("inferno")(shares)[..., :3]

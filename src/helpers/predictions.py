@@ -12,6 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 from helpers.cohort import Cohort
 from helpers.fields import IMAGE_PREFIX
 from helpers.kernel import KernelHead
+from helpers.splits import tested
 
 # Image columns: the same in every fold (features), or a frame a fold (a fitted head's scores).
 Photo: TypeAlias = pd.DataFrame | Mapping[int, pd.DataFrame]
@@ -50,7 +51,7 @@ def image_scores(
     groups = (cohort.rows["group"] if grouped else cohort.rows.index).to_numpy()
     columns = [f"{IMAGE_PREFIX}{name}" for name in cohort.classes]
     by_fold = {}
-    for fold in sorted(folds.unique()):
+    for fold in tested(folds):
         train = (folds != fold).to_numpy()
         head = KernelHead().fit(features[train], truth[train], groups[train])
         scores = np.empty(truth.shape)
@@ -94,7 +95,6 @@ def cross_fit(
     photo: Photo | None = None,
     fields: pd.DataFrame | None = None,
     folds: pd.Series | None = None,
-    only_fold: int | None = None,
     balanced: bool = False,
 ) -> CrossFit:
     """Fit `model` on each fold's training rows. A `fit` that takes `groups` is given them.
@@ -104,7 +104,7 @@ def cross_fit(
     folds = cohort.folds if folds is None else folds
     fields = cohort.fields[[]] if fields is None else fields
     fits, priors = {}, {}
-    for fold in sorted(folds.unique()) if only_fold is None else [only_fold]:
+    for fold in tested(folds):
         train = (folds != fold).to_numpy()
         rows = cohort.rows[train]
         extra = {"groups": rows["group"].to_numpy()} if has_fit_parameter(model, "groups") else {}

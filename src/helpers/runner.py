@@ -13,10 +13,11 @@ from filelock import FileLock, Timeout
 
 from helpers import notebook
 from helpers.cache import digest, file_digest, staged, tree_digest
-from helpers.cohort import Cohort, load_cohort
+from helpers.cohort import Cohort
 from helpers.errors import AuditError, suggestion
+from helpers.loading import load_cohort
 from helpers.steps import Step
-from helpers.study import PACKAGE, Study
+from helpers.study import PACKAGE, Study, external_study
 
 LIBRARIES = [
     "lesion-audit",
@@ -48,7 +49,8 @@ def run_study(study: Study, only: str | None = None, force: bool = False) -> Pat
             earlier = [each for each in steps if each.name not in outdated]
             parameters = notebook.defaults(source) | study.spec.notebooks.get(name, {})
             results = [(each.name, each.record["results"]) for each in earlier]
-            stamp = digest(common, file_digest(source), parameters, results)
+            second = _second_cohort(study, source)
+            stamp = digest(common, file_digest(source), parameters, results, second)
             fresh = (
                 step.record.get("stamp") == stamp
                 and step.record["results"] == step.results_digest()
@@ -56,7 +58,8 @@ def run_study(study: Study, only: str | None = None, force: bool = False) -> Pat
             wanted = only in (None, name)
             if (force and wanted) or (not fresh and (wanted or name == "summary")):
                 provenance = _provenance(cohort, common, source, parameters)
-                _run(source, cohort, earlier, {"stamp": stamp, "provenance": provenance})
+                supports = cohort.supports | ({"external"} if second else set())
+                _run(source, study, supports, earlier, {"stamp": stamp, "provenance": provenance})
             elif fresh:
                 print(f"  {name}: up to date")
             else:
@@ -95,6 +98,17 @@ def _common_inputs(cohort: Cohort) -> dict[str, Any]:
     }
 
 
+def _second_cohort(study: Study, source: Path) -> str | None:
+    """The hash of the external cohort, if this notebook uses one and its data are present."""
+    if not study.spec.external or "needs-external" not in source.read_text("utf-8"):
+        return None
+    other = external_study(study)
+    if not other.has_data:
+        print(f"  {source.stem}: the external test is skipped, {other.how_to_get_data()}")
+        return None
+    return digest(load_cohort(other).digest, other.spec.model_dump(exclude={"notebooks"}))
+
+
 def _provenance(
     cohort: Cohort, common: dict[str, Any], source: Path, parameters: dict[str, Any]
 ) -> dict[str, str]:
@@ -113,11 +127,13 @@ def _provenance(
     }
 
 
-def _run(source: Path, cohort: Cohort, earlier: Sequence[Step], record: dict[str, Any]) -> None:
+def _run(
+    source: Path, study: Study, supports: set[str], earlier: Sequence[Step], record: dict[str, Any]
+) -> None:
     print(f"  {source.stem}: running", flush=True)
     started = time.monotonic()
-    with staged(Step.of(cohort.study, source.stem).folder) as folder:
-        notebook.execute(source, cohort.study, cohort.supports, Step(folder), earlier)
+    with staged(Step.of(study, source.stem).folder) as folder:
+        notebook.execute(source, study, supports, Step(folder), earlier)
         Step(folder).finish(record | {"title": notebook.title(source)})
     print(f"  {source.stem}: done in {time.monotonic() - started:.0f} s", flush=True)
 

@@ -9,6 +9,7 @@ from helpers.errors import suggestion
 
 # YAML turns 3 and true into a number and a boolean; in a table they are text.
 Text = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
+Values = Annotated[list[Text], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 Share = Annotated[float, Field(ge=0, le=1)]
 BUILT_IN_MODELS = [
     "metadata",
@@ -39,8 +40,9 @@ class Block(BaseModel):
 
 class Subgroup(Block):
     column: Text
-    groups: dict[Text, list[Text]] = {}
+    groups: dict[Text, Values] = {}
     bins: list[float] = []
+    contains: bool = False  # the groups list parts of values, such as a host in an address
 
     @model_validator(mode="after")
     def one_way_to_group(self) -> Self:
@@ -56,14 +58,25 @@ class Subgroup(Block):
 
 class Selection(Block):
     column: Text
-    values: list[Text] = ["True"]
+    values: Values = ["True"]
+
+
+class Join(Block):
+    table: str
+    key: Text
+    on: Text | None = None  # the main table's column, if it has another name
+
+
+class NearDuplicates(Block):
+    backbone: str = "vit_small_patch14_dinov2.lvd142m"
+    threshold: Share = 0.92
 
 
 class CohortSpec(Block):
     table: str
-    label: Text
-    malignant: list[Text] = Field(min_length=1)
-    folder: str = "."
+    label: Text | list[Text]  # several columns are one-hot
+    malignant: Values = Field(min_length=1)
+    folder: str | None = None
     photos: str | None = None
     image_id: Text | None = None
     patient_id: Text | None = None
@@ -76,13 +89,20 @@ class CohortSpec(Block):
     recode: dict[Text, dict[Text, Text]] = {}
     subgroups: dict[Text, Subgroup] = {}
     blocks: dict[Text, list[Text]] = {}
+    join: list[Join] = []
+    where: dict[Text, Values] = {}
+    exclude: dict[Text, Values] = {}
     allow_missing_photos: bool = False
+    one_case_a_lesion: bool = False
+    near_duplicates: NearDuplicates | None = None
 
     @model_validator(mode="after")
     def roles_agree(self) -> Self:
         if self.photos is not None and self.image_id is None:
             raise ValueError("photos are found by name, so image_id must be given with them")
-        barred = [self.label, *self.id_columns, self.biopsied and self.biopsied.column]
+        if self.one_case_a_lesion and self.lesion_id is None:
+            raise ValueError("one_case_a_lesion needs lesion_id")
+        barred = [*self.label_columns, *self.id_columns, self.biopsied and self.biopsied.column]
         for name in self.fields:
             if name in barred:
                 raise ValueError(f"'{name}' is an id or follows from the diagnosis: not a field")
@@ -94,6 +114,10 @@ class CohortSpec(Block):
         return self
 
     @property
+    def label_columns(self) -> list[str]:
+        return [self.label] if isinstance(self.label, str) else self.label
+
+    @property
     def id_columns(self) -> list[str]:
         return [name for name in (self.image_id, self.patient_id, self.lesion_id) if name]
 
@@ -101,7 +125,8 @@ class CohortSpec(Block):
     def columns(self) -> list[str]:
         """Every column that the study file names."""
         picked = [*self.subgroups.values(), self.biopsied]
-        named = [self.label, *self.id_columns, *self.fields, *self.recode]
+        named = [*self.label_columns, *self.id_columns, *self.fields, *self.recode]
+        named += [*self.where, *self.exclude]
         return list(dict.fromkeys(named + [each.column for each in picked if each]))
 
 
@@ -138,6 +163,33 @@ class LedgerEntry(Block):
     contradicted: str | None = None
 
 
+class Imported(Block):
+    """Predictions that the cohort's table already holds."""
+
+    score: Values = []
+    predicted: Values = []
+    threshold: float | None = None
+    model: Text | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.score, *self.predicted, *filter(None, [self.model])]
+
+
+class Release(Block):
+    cancer_sensitivity: Share = 0.8
+    cancer_specificity: Share = 0.6
+    attributes: list[Text] | None = None  # every subgroup, unless named
+
+
+class External(Block):
+    study: str
+    cohort: dict[str, Any] = {}  # changes to that study's cohort
+    labels: dict[Text, Text]  # theirs: ours; rows with any other label are left out
+    fields: dict[Text, Text] = {}  # theirs: ours
+    cancer_there: Selection | None = None  # its own definition, if not its `malignant`
+
+
 class StudySpec(Block):
     title: Text
     cohort: CohortSpec
@@ -153,6 +205,10 @@ class StudySpec(Block):
     weights: dict[str, str] = {}
     models: dict[ModelName, Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]] = {}
     ledger: dict[Text, LedgerEntry] = {}
+    predictions: Imported | None = None
+    audited: str | None = None
+    release: Release = Release()
+    external: External | None = None
     source: Source = Source()
     published: Published = Published()
     population: Population | None = None
@@ -161,12 +217,13 @@ class StudySpec(Block):
     def names_agree(self) -> Self:
         if taken := [name for name in self.models if name in BUILT_IN_MODELS]:
             raise ValueError(f"models: '{taken[0]}' is the name of a built-in model")
-        for name in self.ledger:
+        for name in [*self.ledger, *(self.external.fields.values() if self.external else [])]:
             if name not in self.cohort.fields:
                 hint = suggestion(name, self.cohort.fields)
-                raise ValueError(f"the ledger names '{name}', not a field. {hint}")
-        for name in self.population.shares if self.population else ():
+                raise ValueError(f"'{name}' is not one of cohort.fields. {hint}")
+        shares = self.population.shares if self.population else {}
+        for name in [*shares, *(self.release.attributes or [])]:
             if name not in self.cohort.subgroups:
                 hint = suggestion(name, self.cohort.subgroups)
-                raise ValueError(f"population names '{name}', not a subgroup. {hint}")
+                raise ValueError(f"'{name}' is not one of cohort.subgroups. {hint}")
         return self

@@ -6,7 +6,7 @@ import re
 import textwrap
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -18,6 +18,8 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from helpers.words import number
+
+VERDICTS = ("passes", "fails", "inconclusive")
 
 
 def html(markup: str, private: bool = False) -> None:
@@ -33,7 +35,7 @@ def text(words: str, kind: str = "result") -> None:
 
 
 def heading(words: str, link: str) -> None:
-    html(f'<h2><a href="{escape(link)}">{escape(words)}</a></h2>')
+    html(f'<h3><a href="{escape(link)}">{escape(words)}</a></h3>')
 
 
 def table(frame: pd.DataFrame, caption: str) -> None:
@@ -49,7 +51,18 @@ def table(frame: pd.DataFrame, caption: str) -> None:
     )
 
 
+class Link(NamedTuple):
+    """A table cell that links to another page of the report."""
+
+    page: str
+    words: str
+
+
 def _cell(value: Any) -> str:
+    if isinstance(value, Link):
+        return f'<td><a href="{escape(value.page)}">{escape(value.words)}</a></td>'
+    if isinstance(value, str) and value in VERDICTS:
+        return f'<td class="verdict {value}">{value}</td>'
     if isinstance(value, bool):
         value = "yes" if value else "no"
     elif isinstance(value, int | float):

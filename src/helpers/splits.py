@@ -7,6 +7,8 @@ import pandas as pd
 
 from helpers.errors import AuditError
 
+MANY_GROUPS = 10_000  # scikit-learn weighs every group against every fold, which is slow past this
+
 
 def linked_groups(keys: pd.DataFrame) -> np.ndarray:
     """Number the rows so that two which share any key, even through others, share a number."""
@@ -28,6 +30,15 @@ def stratified_folds(labels: pd.Series, groups: pd.Series, folds: int, seed: int
 
     if groups.nunique() < folds or labels.value_counts().max() < folds:
         raise AuditError(f"{groups.nunique()} patients are too few for {folds} folds.")
+    if groups.nunique() > MANY_GROUPS:
+        first = labels.groupby(groups).first()
+        by_group = np.empty(len(first), dtype=int)
+        shuffled = np.random.default_rng(seed).permutation(len(first))
+        # Dealt out like cards, a class at a time; with this many groups their sizes even out.
+        by_group[shuffled[np.argsort(first.to_numpy()[shuffled], kind="stable")]] = (
+            np.arange(len(first)) % folds
+        )
+        return groups.map(pd.Series(by_group, first.index)).rename("fold")
     fold = np.empty(len(labels), dtype=int)
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
     with warnings.catch_warnings():
@@ -35,3 +46,12 @@ def stratified_folds(labels: pd.Series, groups: pd.Series, folds: int, seed: int
         for number, (_, test) in enumerate(splitter.split(labels, labels.astype(str), groups)):
             fold[test] = number
     return pd.Series(fold, labels.index, name="fold")
+
+
+def first_only(folds: pd.Series) -> pd.Series:
+    """One held-out fold. Rows numbered -1 always train and are never tested."""
+    return folds.where(folds == 0, -1)
+
+
+def tested(folds: pd.Series) -> list[int]:
+    return sorted(folds[folds >= 0].unique().tolist())

@@ -1,6 +1,6 @@
 """Find and load a study file, and say where its inputs and outputs live."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +39,12 @@ class Study:
 
     @property
     def folder(self) -> Path:
-        """Where the cohort's table and photos are."""
+        """Where the cohort's paths start: a folder of the data folder, or beside the study file."""
         if self.spec.synthetic:
             return self.cache / "synthetic"
-        # A study file kept outside params/ points at files from where it stands.
-        default = self.root / "data" if self.file.parent.name == "params" else self.file.parent
-        return (self.data or default) / self.spec.cohort.folder
+        if self.spec.cohort.folder is None:
+            return self.file.parent
+        return (self.data or self.root / "data") / self.spec.cohort.folder
 
     @property
     def weights(self) -> dict[str, Path]:
@@ -63,6 +63,8 @@ class Study:
             advice += f" Get it from {self.spec.source.page}, or"
         else:
             advice += " Put it there, or"
+        if self.spec.cohort.folder is None:
+            return f"{advice} correct cohort.table."
         return f"{advice} point DATA= or --data at the folder that holds it."
 
 
@@ -94,11 +96,37 @@ def load_study(
     file = find_study(name, root)
     if file.stem == "cache":
         raise AuditError(f"{file.name}: build/cache is taken; give the study another name.")
+    spec = validated(file, _read(file, root, ()))
+    return Study(file, spec, root.resolve(), data and data.resolve(), scheduler)
+
+
+def external_study(study: Study) -> Study:
+    """The external test's cohort, kept to the mapped labels and read for the mapped fields."""
+    external, kinds = study.spec.external, study.spec.cohort.fields
+    assert external
+    file = find_study(external.study, study.root, study.file.parent)
+    given = _read(file, study.root, ())
+    cohort = _merge(given.get("cohort"), external.cohort)
+    cohort["where"] = cohort.get("where", {}) | {cohort["label"]: list(external.labels)}
+    cohort["classes"] = dict(external.labels)
+    if external.cancer_there:  # then its own list need not name any of these labels
+        cohort["malignant"] = list(external.labels)
+    cohort |= {
+        "fields": {theirs: kinds[ours] for theirs, ours in external.fields.items()},
+        "blocks": {},
+    }
+    if given.get("synthetic", False) != study.spec.synthetic:
+        raise AuditError("A real cohort and a synthetic one cannot test each other.")
+    kept = {key: given[key] for key in ("title", "credit", "synthetic", "source") if key in given}
+    spec = validated(file, kept | {"cohort": cohort, "notebooks": {}})
+    return replace(study, file=file, spec=spec)
+
+
+def validated(file: Path, given: dict[str, Any]) -> StudySpec:
     try:
-        spec = StudySpec.model_validate(_read(file, root, ()))
+        return StudySpec.model_validate(given)
     except ValidationError as error:
         raise AuditError("\n".join(_explain(file, each) for each in error.errors())) from None
-    return Study(file, spec, root.resolve(), data and data.resolve(), scheduler)
 
 
 def _explain(file: Path, error: Any) -> str:
@@ -127,7 +155,8 @@ def _read(file: Path, root: Path, children: tuple[Path, ...]) -> dict[str, Any]:
 
 
 def _merge(base: Any, changes: Any) -> Any:
-    """Mappings merge key by key; anything else, an empty mapping too, replaces."""
+    """Mappings merge key by key, and null removes a key. Anything else, {} too, replaces."""
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
-    return base | {k: v if v == {} else _merge(base.get(k), v) for k, v in changes.items()}
+    merged = base | {k: v if v == {} else _merge(base.get(k), v) for k, v in changes.items()}
+    return {k: v for k, v in merged.items() if not (k in changes and v is None)}

@@ -17,20 +17,21 @@ HEADER_SEARCH_LINES = 20
 Rows = list[tuple[int, list[str]]]
 
 
-def read_table(path: Path, needed: Sequence[str]) -> pd.DataFrame:
+def read_table(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
     """Every cell as stripped text, indexed by its line in the file. Nothing becomes a blank.
 
     The columns that are `needed` tell the header from a title, and the separator.
     """
     if not path.is_file():
         raise AuditError(f"There is no file {path}.")
+    required, needed = needed, [*needed, *optional]
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     rows = _workbook_rows(path, needed) if is_workbook else _text_rows(path, needed)
     rows = [(line, cells) for line, cells in rows if any(cells)]
     if len(rows) < 2:
         raise AuditError(f"{path.name} has no rows of data.")
     start = max(range(len(rows[:HEADER_SEARCH_LINES])), key=lambda i: _fit(rows[i][1], needed))
-    header, body = _header(path, rows[start][1], needed), rows[start + 1 :]
+    header, body = _header(path, rows[start][1], needed, required), rows[start + 1 :]
     if not 0 < len(body) <= MOST_ROWS:
         raise AuditError(f"{path.name} has {len(body):,} rows; 1 to {MOST_ROWS:,} can be read.")
     width = max(i for i, name in enumerate(header) if name) + 1
@@ -42,7 +43,7 @@ def read_table(path: Path, needed: Sequence[str]) -> pd.DataFrame:
             )
     lines = pd.Index([line for line, _ in body], name="line")
     table = pd.DataFrame([cells[:width] for _, cells in body], lines, header[:width], dtype=object)
-    return table.loc[:, table.columns != ""]  # an index column has no heading
+    return table.loc[:, ~table.columns.str.fullmatch(r"|Unnamed: \d+")]  # saved row numbers
 
 
 def _fit(cells: list[str], needed: Sequence[str]) -> tuple[int, int]:
@@ -55,12 +56,14 @@ def _best_fit(rows: Rows, needed: Sequence[str]) -> tuple[int, int]:
     return max((_fit(cells, needed) for _, cells in rows[:HEADER_SEARCH_LINES]), default=(0, 0))
 
 
-def _header(path: Path, cells: list[str], needed: Sequence[str]) -> list[str]:
+def _header(
+    path: Path, cells: list[str], needed: Sequence[str], required: Sequence[str]
+) -> list[str]:
     spelling = {name.casefold(): name for name in needed if name not in cells}
     header = [spelling.get(cell.casefold(), cell) for cell in cells]
     problems = [
         f"{path.name} has no column '{name}'. {suggestion(name, filter(None, header))}"
-        for name in needed
+        for name in required
         if name not in header
     ]
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from helpers.privacy import FEWEST_PATIENTS
+
 METRIC_NAMES = {
     "macro_f1": "macro-F1",
     "macro_auroc": "macro AUROC",
@@ -30,6 +32,10 @@ def number(value: float, style: str = ".3f") -> str:
     )
 
 
+def signed(value: float) -> str:
+    return number(value, "+z.2f")
+
+
 def given(value: float | None, style: str = ".3f") -> str:
     """A published figure, or a dash where the source gives none."""
     return "–" if value is None else number(value, style)
@@ -38,7 +44,7 @@ def given(value: float | None, style: str = ".3f") -> str:
 def interval(row: pd.Series, style: str = ".3f") -> str:
     """An estimate with its limits, such as 0.751 (0.722 to 0.780)."""
     if np.isnan(row["estimate"]):
-        return "undefined"
+        return "too few" if 0 < row["n_patients"] < FEWEST_PATIENTS else "undefined"
     if np.isnan(row["low"]):
         return f"{number(row['estimate'], style)} (no interval)"
     estimate, low, high = (number(row[name], style) for name in ("estimate", "low", "high"))

@@ -1,0 +1,53 @@
+title: Fitzpatrick17k
+credit: >-
+  Fitzpatrick17k, by Groh et al. (2021); skin tones labelled by Scale AI and Centaur Labs; photos
+  from DermaAmin and Atlas Dermatologico; CC BY-NC-SA 3.0.
+backbones:
+  - vit_small_patch16_224.augreg_in21k_ft_in1k
+  - vit_small_patch14_dinov2.lvd142m
+audited: caen
+
+cohort:
+  folder: fitzpatrick17k
+  table: fitzpatrick17k.csv
+  photos: .
+  image_id: md5hash
+  label: three_partition_label
+  malignant: [malignant]
+  unknown: [-1]
+  exclude: {fitzpatrick_scale: -1}
+  allow_missing_photos: true # most of the published addresses are dead
+  near_duplicates: {backbone: vit_small_patch14_dinov2.lvd142m, threshold: 0.92}
+  subgroups:
+    tone:
+      column: fitzpatrick_scale
+      groups: &tones {light: [1, 2], moderate: [3, 4], dark: [5, 6]}
+    second tone: {column: fitzpatrick_centaur, groups: *tones}
+    atlas:
+      column: url_alphanum
+      contains: true
+      groups: {DermaAmin: [dermaamin], Atlas Dermatologico: [atlasdermatologico]}
+
+notebooks:
+  01_data_profile:
+  07_cost_aware_training: {second_tone: second tone, within: [atlas]}
+  08_robustness_saliency:
+  05_subgroup_breakdown: {crossings: [[tone, atlas]]}
+
+# Illustrative minimums, not clinical guidance: whoever deploys a model must set them.
+release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6, attributes: [tone]}
+
+published:
+  counts: {images: 16012} # those of known tone
+  photo_side: 700 # published photos are commonly larger than this
+  figures:
+    cost_aware: # recall by tone and class, from Hasan et al., doi:10.1101/2024.12.11.24318858
+      all: {non-neoplastic: 0.79, benign: 0.88, malignant: 0.80}
+      light: {benign: 0.86, malignant: 0.75}
+      moderate: {benign: 0.88, malignant: 0.84}
+      dark: {benign: 0.88, malignant: 0.86}
+    augmentation:
+      factor: {benign: 5.55, malignant: 4.86}
+
+source:
+  page: https://github.com/mattgroh/fitzpatrick17k (its README has a form for the photos)

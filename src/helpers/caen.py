@@ -1,0 +1,138 @@
+"""Fit the cost-aware network out-of-fold, with augmentation that balances classes within tones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from helpers.alterations import altered
+from helpers.cohort import Cohort
+from helpers.features import REGIONS
+from helpers.networks import Caen
+from helpers.predictions import predictions_table
+from helpers.splits import tested
+from helpers.tasks import train_all
+from helpers.training import Job, Pictures, Schedule, Trained
+
+MOST_COPIES = 10
+RANGES = {
+    "rotation": (-30, 30),
+    "zoom": (1, 1.3),
+    "brightness": (0.75, 1.25),
+    "contrast": (0.75, 1.25),
+    "blur": (0, 1.2),
+}
+
+
+def balancing_copies(cohort: Cohort, train: np.ndarray) -> pd.Series:
+    """Keys of augmented photos, indexed by source row, that even out each tone's classes."""
+    rows = cohort.rows.assign(tone=cohort.subgroups["tone"], row=range(len(cohort))).iloc[train]
+    sources, keys = [], []
+    for _, tone in rows.sort_values("photo").groupby("tone", observed=True):
+        largest = tone["label"].value_counts().max()
+        for _, cell in tone.groupby("label", observed=True):
+            photos, numbers = list(cell["photo"]), list(cell["row"])
+            for extra in range(min(largest - len(cell), MOST_COPIES * len(cell))):
+                copy, place = divmod(extra, len(cell))
+                # Seeded by the photo, so that every fold finds this copy in the cache.
+                rng = np.random.default_rng([int(photos[place][:8], 16), copy])
+                keys.append(
+                    altered(photos[place], **{n: rng.uniform(*r) for n, r in RANGES.items()})
+                )
+                sources.append(numbers[place])
+    return pd.Series(keys, np.array(sources, dtype=int), dtype=object)
+
+
+@dataclass(frozen=True)
+class Fit:
+    fold: int
+    arms: list[str]
+    seeds: list[int]
+    job: Job
+    trained: Trained
+    prior: np.ndarray  # of the training rows before augmentation
+
+    def tables(
+        self, cohort: Cohort, rows: np.ndarray, tokens: np.ndarray | Tensor
+    ) -> dict[tuple[str, int], pd.DataFrame]:
+        """The call is the network's own; probabilities are shifted back to the real prevalence."""
+        head = self.trained.head
+        raw = self.trained.probabilities(tokens)
+        taught = (head.shares * head.class_costs()).numpy()  # type: ignore[operator]
+        shifted = raw * (self.prior / taught)[:, :, None]
+        shifted /= shifted.sum(axis=-1, keepdims=True)
+        index, tables = cohort.rows.index[rows], {}
+        for (s, seed), (a, arm) in product(enumerate(self.seeds), enumerate(self.arms)):
+            tables[arm, seed] = predictions_table(
+                cohort, index, self.fold, shifted[s, a], self.prior / taught[s, a]
+            )
+        return tables
+
+
+def fit_caen(
+    cohort: Cohort,
+    backbone: str,
+    folds: pd.Series,
+    arms: Mapping[str, tuple[bool, bool]],
+    augment: bool,
+    seeds: int = 1,
+    epochs: int = 8,
+    blocks: int = 0,
+    trainable: pd.Series | None = None,
+) -> list[Fit]:
+    """`arms` gives each arm's switches, attention and costs. Only `trainable` rows may train."""
+    allowed = True if trainable is None else trainable
+    trains = {fold: np.flatnonzero((folds != fold) & allowed) for fold in tested(folds)}
+    copies = {
+        f: balancing_copies(cohort, rows if augment else rows[:0]) for f, rows in trains.items()
+    }
+    pool = pd.concat(copies.values()).rename_axis("row").reset_index(name="key").drop_duplicates()
+    place = pd.Series(len(cohort) + np.arange(len(pool)), pd.MultiIndex.from_frame(pool))
+    pictures = Pictures.of(
+        cohort.study, [*cohort.rows["photo"], *pool["key"]], backbone, REGIONS, blocks
+    )
+    labels = cohort.rows["label"].cat.codes.to_numpy()
+    labels = np.r_[labels, labels[pool["row"]]]
+
+    def shares(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(labels[rows], minlength=len(cohort.classes)) / len(rows)
+
+    every = list(range(seeds)), list(arms)
+    batches = [([seed], [arm]) for seed, arm in product(*every)] if blocks else [every]
+    planned = []
+    for (fold, real), (some_seeds, some_arms) in product(trains.items(), batches):
+        train = np.r_[real, place.reindex(list(copies[fold].items())).to_numpy(int)]
+        attention, costs = zip(*(arms[arm] for arm in some_arms), strict=True)
+        starts = [1000 * cohort.study.spec.seed + seed for seed in some_seeds]
+        head = Caen(starts, pictures.tokens.shape[2], shares(train).tolist(), attention, costs)
+        schedule = (
+            Schedule(epochs, batch=32, backbone_rate=1e-4)
+            if blocks
+            else Schedule(epochs, batch=128)
+        )
+        job = Job(head, pictures, labels, train, np.flatnonzero(folds == fold), schedule=schedule)
+        planned.append((fold, some_arms, some_seeds, job, shares(real)))
+    trained = train_all([plan[3] for plan in planned], cohort.study)
+    return [
+        Fit(f, a, s, job, t, prior)
+        for (f, a, s, job, prior), t in zip(planned, trained, strict=True)
+    ]
+
+
+def out_of_fold(cohort: Cohort, fits: Sequence[Fit]) -> dict[tuple[str, int], pd.DataFrame]:
+    """A predictions table for each arm and seed."""
+    return joined(
+        [fit.tables(cohort, fit.job.test, fit.trained.test_tokens(fit.job)) for fit in fits]
+    )
+
+
+def joined(
+    parts: Sequence[dict[tuple[str, int], pd.DataFrame]],
+) -> dict[tuple[str, int], pd.DataFrame]:
+    keys = dict.fromkeys(key for part in parts for key in part)
+    return {
+        key: pd.concat([part[key] for part in parts if key in part]).sort_index() for key in keys
+    }
