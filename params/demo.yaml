@@ -41,7 +41,7 @@ population:
   shares:
     tone: {I-II: 0.333, III-IV: 0.333, V-VI: 0.333}
 
-release: {cancer_sensitivity: 0.8, cancer_specificity: 0.7}
+release: {cancer_sensitivity: 0.85, cancer_specificity: 0.7}
 
 external:
   study: demo

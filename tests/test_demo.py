@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from conftest import results
+from conftest import results, run
 from sklearn.metrics import balanced_accuracy_score
 
 from helpers import demo
@@ -86,4 +86,80 @@ def test_the_planted_leak_breaks_fusion_and_not_the_guard(table):
         "fails",
         "fails",
         "passes",
+    ]
+
+
+def test_randomization_finds_the_planted_field_and_not_the_noise(table):
+    effects = table("randomization_effects")
+    assert pick(effects, arm="bleeds", class_="carcinoma")["verdict"] == "helps"
+    assert pick(effects, arm="bleeds", class_="nevus")["verdict"] != "helps"
+    called = set(select(effects, verdict=["helps", "harms"])["arm"])
+    assert called <= {"all_random", "bleeds", "age", "diameter"}
+    unchanged = pick(table("randomization"), arm="all_unchanged", metric="macro_auroc")
+    assert unchanged["estimate"] > table("randomization_yardstick")["estimate"].item() - 0.03
+
+
+def test_the_ledger_drops_only_on_evidence(table):
+    ledger = table("field_ledger").set_index("field")
+    assert list(ledger.index[ledger["decision"] == "drop"]) == ["coin"]
+    assert ledger.loc["bleeds", "decision"] == "keep"
+    assert ledger.loc["site", "concern"] == "not assessed"
+
+
+def test_the_harder_group_fails_and_no_other(built, table):
+    rule = select(table("release"), model="guarded_fusion")
+    assert set(select(rule, verdict="fails")["group"]) == {"V-VI"}
+    gaps = select(table("subgroup_gaps"), model="guarded_fusion", metric="mean_recall")
+    assert set(select(gaps, verdict="lower")["group"]) == {"V-VI"}
+    assert run(built, "reports", "demo", "--strict") == 3
+
+
+def test_each_planted_gap_is_put_down_to_its_cause(table):
+    def verdicts(group):
+        return select(table("case_mix"), group=group).set_index("metric")["verdict"].to_dict()
+
+    assert verdicts("screening") == {"case mix": "higher", "model": "inconclusive"}
+    assert verdicts("V-VI") == {"case mix": "inconclusive", "model": "lower"}
+    parts = select(table("case_mix"), group="V-VI")["estimate"].sum()
+    gap = pick(table("subgroup_gaps"), model="guarded_fusion", group="V-VI", metric="accuracy")
+    assert parts == pytest.approx(gap["estimate"], abs=1e-5)
+
+
+def test_the_operating_point_reaches_its_target_on_unseen_rows(table):
+    point = select(table("operating_point"), group="all").set_index("metric")["estimate"]
+    found, cleared = point["cancer_sensitivity"], point["cancer_specificity"]
+    assert found == pytest.approx(0.95, abs=0.015)
+    assert point["cancer_precision"] == pytest.approx(
+        found / (found + 19 * (1 - cleared)), abs=1e-4
+    )
+
+
+def test_rebalancing_cannot_mend_photos_that_show_less(table):
+    hard = select(table("rebalancing"), metric="balanced_accuracy", group="V-VI")
+    easy = select(table("rebalancing"), metric="balanced_accuracy", group="I-II")
+    assert len(hard) == 8 and hard["high"].max() < easy["low"].min()
+
+
+def test_the_tone_study_finds_the_harder_tone(table):
+    gaps = select(table("tone_gap"), view="all photos", metric="cancer_auroc")
+    assert list(gaps["verdict"]) == ["lower", "lower"]
+    means = select(table("cost_aware"), tone="all", metric="balanced_accuracy")
+    assert pick(means, model="commonest class")["estimate"] == 0.25
+    assert pick(means, model="caen")["low"] > 0.6
+
+
+def test_blur_hurts_and_saliency_beats_chance(table):
+    blurred = select(
+        table("degraded_photos"), change="blur", tone="all", metric="balanced_accuracy"
+    )
+    assert pick(blurred, amount=4)["estimate"] < pick(blurred, amount=0)["estimate"]
+    assert pick(table("saliency_check"), tone="all")["verdict"] == "higher"
+
+
+def test_the_external_test_shows_the_absent_form_and_the_disputed_label(table):
+    found = select(table("external"), cohort="external", tone="all", metric="cancer_sensitivity")
+    assert pick(found, model="fusion")["high"] < pick(found, model="guarded_fusion")["low"]
+    labels = table("external_labels")
+    assert list(labels["their label"][labels["cancer here"] != labels["cancer there"]]) == [
+        "keratosis"
     ]

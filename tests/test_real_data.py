@@ -7,7 +7,7 @@ from helpers.errors import AuditError
 from helpers.estimates import pick, select
 from helpers.loading import load_cohort
 from helpers.photos import decode
-from helpers.study import load_study
+from helpers.study import external_study, load_study
 
 
 @pytest.fixture(scope="module")
@@ -17,6 +17,7 @@ def pad(workspace, data):
         "01_data_profile": None,
         "03_fusion_vs_image": {"pilot_draws": 5},
         "04_missingness_sweep": {"pilot_draws": 1, "masks": 1, "levels": [0.0, 0.5, 1.0]},
+        "05_subgroup_breakdown": None,
     }
     quick = {"backbones": ["resnet18.a1_in1k"], "resamples": 1000, "notebooks": notebooks}
     study = write_study(workspace / "pad.yaml", extends="pad-ufes-20", **quick)
@@ -52,6 +53,19 @@ def test_a_blank_questionnaire_fools_fusion_and_not_the_guard(pad):
     assert pick(blank, model="fusion")["high"] < 0.4
     assert pick(blank, model="guarded_fusion")["low"] > 0.75
     assert abs(pick(pad("shortcut_test"), model="guarded_fusion")["estimate"]) < 0.02
+
+
+def test_dark_skin_cannot_pass_on_eleven_photos(pad):
+    assert "passes" not in set(
+        select(pad("release"), group="V-VI", metric="cancer_sensitivity")["verdict"]
+    )
+
+
+def test_fitzpatrick17k_and_its_overlap_with_pad_have_their_known_sizes(workspace, data):
+    cohort = load_cohort(load_study("fitzpatrick17k", workspace, data))
+    assert len(cohort) + cohort.excluded["reason"].str.startswith("photo").sum() == 16_012
+    external = load_cohort(external_study(load_study("pad-ufes-20", workspace, data)))
+    assert (len(external), (external.subgroups["tone"] == "dark").sum()) == (1842, 157)
 
 
 def test_published_photos_decode_like_their_reduced_copies(data):

@@ -136,7 +136,7 @@ def draw(diagnosis: str, skin_type: int, rng: np.random.Generator) -> tuple[np.n
     """A lesion-like photo, and the mask of the lesion in it."""
     look = np.array(LOOKS[diagnosis])
     if skin_type >= 5:  # the planted harder group: every class drifts towards a nevus
-        look = 0.3 * look + 0.7 * np.array(LOOKS["nevus"]) + 0.15
+        look = 0.22 * look + 0.78 * np.array(LOOKS["nevus"]) + 0.15
     redness, scale, ragged, mottle = rng.normal(look, SPREAD).clip(0, 1.2)
 
     y, x = np.mgrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j] - rng.uniform(-0.35, 0.35, (2, 1, 1))

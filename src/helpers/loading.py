@@ -9,7 +9,7 @@ from helpers import demo, values
 from helpers.cohort import NOT_RECORDED, UNKNOWN, Cohort
 from helpers.errors import AuditError, listing, refuse, suggestion
 from helpers.imported import read_imported
-from helpers.photos import Photos, stem
+from helpers.photos import MOST_PIXELS, Photos, stem
 from helpers.schema import CohortSpec, Kind, Subgroup
 from helpers.sheet import Sheet
 from helpers.splits import linked_groups
@@ -170,7 +170,9 @@ def _exclusions(study: Study, rows: pd.DataFrame, problems: list[str]) -> pd.Ser
     if not spec.allow_missing_photos or (found["fault"] != "").all():
         problems += [
             f"{fault.capitalize()} in {folder}, for {len(names):,} of {len(wanted):,} rows: "
-            f"{listing(names)}. To go on without them, set cohort.allow_missing_photos: true."
+            f"{listing(names, 20)}. To go on without them, set cohort.allow_missing_photos: true."
+            + f" Photos over {MOST_PIXELS / 1e6:.0f} megapixels are not read."
+            * ("unreadable" in fault)
             for fault, names in wanted.groupby(found["fault"])
             if fault
         ]

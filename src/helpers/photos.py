@@ -14,7 +14,6 @@ from PIL import Image, ImageOps
 
 from helpers.alterations import alter
 from helpers.cache import ArrayStore, digest, file_digest
-from helpers.errors import AuditError, listing
 from helpers.progress import progress
 
 SIDE = 224
@@ -92,12 +91,14 @@ class Photos:
         found = find(folder)
         candidates = [found.get(stem(name).casefold(), []) for name in names]
         content = self._contents([path for paths in candidates for path in paths])
-        if twins := [p for p in candidates if len({content[path] for path in p}) > 1]:
-            pairs = (" and ".join(str(path.relative_to(folder)) for path in p) for p in twins)
-            raise AuditError(f"Different photos share a name in {folder}: {listing(pairs)}.")
         rows = self._decode_new({key: path for path, key in content.items()})
-        table = [rows[content[p[0]]] if p else ("", 0, "photo not found") for p in candidates]
-        return pd.DataFrame(table, columns=["photo", "side", "fault"])
+
+        def row(paths: list[Path]) -> tuple[str, int, str]:
+            if len(different := {content[path] for path in paths}) == 1:
+                return rows[different.pop()]
+            return "", 0, "photo name used by different files" if paths else "photo not found"
+
+        return pd.DataFrame(map(row, candidates), columns=["photo", "side", "fault"])
 
     def _contents(self, paths: list[Path]) -> dict[Path, str]:
         """Each file's hash, read again only when the file system says that it was touched."""

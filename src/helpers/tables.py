@@ -83,9 +83,13 @@ def _text_rows(path: Path, needed: Sequence[str]) -> Rows:
             ",;\t|", key=lambda s: _best_fit([*enumerate(csv.reader(top, delimiter=s))], needed)
         )
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise AuditError(f"{path.name} is not a readable table: {error}.") from None
+    if rows and any(cell.count("\n") and cell.count(separator) > 2 for cell in rows[-1][1]):
+        line = rows[-2][0] + 1 if len(rows) > 1 else 1
+        raise AuditError(f"{path.name}, line {line}: a quote is opened and never closed.")
+    return rows
 
 
 def _workbook_rows(path: Path, needed: Sequence[str]) -> Rows:

@@ -1,0 +1,142 @@
+"""From a table and photos to a report: cohorts of other shapes, and an installed wheel."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import CHECKOUT, results, run
+from ruamel.yaml import YAML
+
+from helpers.cache import tree_digest
+from helpers.study import load_study
+
+NEW = "new s.yaml --table cohort.csv --label diagnosis --malignant carcinoma,melanoma"
+PHOTOS = " --images photos --image-id image"
+QUICK = {
+    "02_feature_randomization": {"seeds": 2, "epochs": 2},
+    "03_fusion_vs_image": {"pilot_draws": 2},
+    "04_missingness_sweep": {"pilot_draws": 1, "masks": 1, "shuffles": 1, "levels": [0.0, 1.0]},
+    "07_cost_aware_training": {
+        "backbone": "resnet18.a1_in1k",
+        "baselines": [],
+        "seeds": 1,
+        "epochs": 1,
+    },
+    "08_robustness_saliency": {
+        "backbones": ["resnet18.a1_in1k"],
+        "degraded_per_cell": 2,
+        "maps_per_cell": 2,
+    },
+}
+
+
+@pytest.fixture
+def table(tmp_path, small):
+    return pd.read_csv(tmp_path / "cohort.csv")
+
+
+def run_everything(root):
+    """Every notebook, whether or not the draft lists it, at its smallest."""
+    study = YAML().load(root / "s.yaml")
+    names = sorted(path.stem for path in CHECKOUT.glob("notebooks/0*.py"))
+    study |= {"notebooks": {n: QUICK.get(n) for n in names}, "backbones": ["resnet18.a1_in1k"]}
+    YAML().dump(study | {"resamples": 200, "folds": 3}, root / "s.yaml")
+    return run(root, "reports", "s.yaml")
+
+
+def test_the_draft_leaves_out_what_would_leak_and_says_why(tmp_path, table, capsys):
+    table["code"] = table["diagnosis"].map({"carcinoma": 4, "melanoma": 3}).fillna(0)
+    table["notes"] = [f"seen on day {n}" for n in range(len(table))]
+    table.to_csv(tmp_path / "cohort.csv", index=False, na_rep="NA")
+    assert run(tmp_path, *(NEW + PHOTOS).split()) == 0
+    said = capsys.readouterr().out
+    assert (
+        "code, because it gives the label away" in said
+        and "notes, because it looks like free text" in said
+    )
+    spec = load_study("s.yaml", tmp_path).spec.cohort
+    assert not {"code", "notes", "biopsied", "patient", "image"} & set(spec.fields)
+    assert [spec.fields[n] for n in ("age", "grew", "skin_type")] == [
+        "number",
+        "boolean",
+        "category",
+    ]
+    assert (spec.patient_id, spec.unknown, spec.blank) == ("patient", ["UNK"], ["NA"])
+    assert "tone" not in spec.subgroups
+    assert run(tmp_path, "check", "s.yaml") == 0
+    assert "melanoma: " in (said := capsys.readouterr().out) and ", not cancer" in said
+
+
+def test_new_and_init_overwrite_nothing(tmp_path, table):
+    (tmp_path / "notebooks").mkdir()
+    mine = [tmp_path / "s.yaml", tmp_path / "notebooks/summary.py"]
+    for file in mine:
+        file.write_text("mine")
+    assert run(tmp_path, *NEW.split()) == 1
+    assert run(tmp_path, "init", ".") == 0
+    assert [file.read_text() for file in mine] == ["mine", "mine"]
+    assert not (tmp_path / "notebooks/summary.ipynb").exists()
+    assert (tmp_path / "notebooks/01_data_profile.ipynb").exists() and (
+        tmp_path / "params/demo.yaml"
+    ).exists()
+
+
+def test_no_photos_and_fifty_numeric_classes(tmp_path, table):
+    table = pd.concat([table.assign(patient=table["patient"] + str(n)) for n in range(3)]).drop(
+        columns="image"
+    )
+    table["diagnosis"] = np.random.default_rng(0).integers(50, size=len(table))
+    table.to_csv(tmp_path / "cohort.csv", index=False)
+    assert run(tmp_path, *NEW.replace("carcinoma,melanoma", "1,2,3,4,5,6").split()) == 0
+    assert run_everything(tmp_path) == 0
+    assert set(results(tmp_path, "s", "fusion")["model"]) == {"metadata", "guarded_fusion"}
+    assert (tmp_path / "reports/s/04_missingness_sweep.html").read_text().count("is left out") == 1
+
+
+def test_two_classes_photos_only_grouped_by_lesion(tmp_path, table):
+    table["diagnosis"] = table["diagnosis"].isin(["carcinoma", "melanoma"]).astype(int)
+    table.rename(columns={"patient": "lesion_id"})[["image", "lesion_id", "diagnosis"]].to_csv(
+        tmp_path / "cohort.csv"
+    )
+    before = tree_digest(tmp_path / "photos")
+    assert run(tmp_path, *(NEW.partition(" --malignant")[0] + PHOTOS).split()) == 0
+    assert run_everything(tmp_path) == 0
+    assert "lesions were taken as independent" in (tmp_path / "reports/s/index.html").read_text()
+    assert tree_digest(tmp_path / "photos") == before
+
+
+def test_a_class_of_three_patients_and_a_tone_of_two(tmp_path, table):
+    patients = table["patient"].unique()
+    table.loc[table["patient"].isin(patients[:3]), "diagnosis"] = "rare"
+    table["tone"] = np.select(
+        [table["patient"].isin(patients[3:5]), table["skin_type"] < 4], ["3", "1"], "2"
+    )
+    table.to_csv(tmp_path / "cohort.csv", index=False)
+    assert run(tmp_path, *(NEW + PHOTOS + " --by tone").split()) == 0
+    assert run_everything(tmp_path) == 0
+    for file in (tmp_path / "reports/s/tables").glob("*.csv"):
+        if "estimate" in (found := pd.read_csv(file)):
+            assert found["estimate"][found["n_patients"] < 5].isna().all(), file.name
+
+
+def test_the_wheel_carries_the_notebooks_and_runs_elsewhere(tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    (folder := tmp_path / "étude 1").mkdir()
+    program = "import sys, helpers.cli as cli; print(cli.__file__); sys.exit(cli.main())"
+    done = subprocess.run(
+        [sys.executable, "-c", program, "reports", "--only", "01_data_profile"],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(str(tmp_path / "site"))
+    assert (folder / "reports/demo/01_data_profile.html").exists()

@@ -1,0 +1,148 @@
+"""Tables as people save them give the same cohort, or a refusal that names the place."""
+
+import pandas as pd
+import pytest
+from conftest import write_study
+
+from helpers.errors import AuditError
+from helpers.loading import load_cohort
+from helpers.study import load_study
+from helpers.tables import read_csv, write_csv
+
+CLEAN = """id,patient,dx,size,itch,tone,site
+001,07,mel,3.5,True,1,arm
+002,07,nv,12,False,2,NA
+003,7,nv,,UNK,,leg
+004,9,mel,4.25,,6,arm
+005,10,nv,8,False,2,None
+"""
+FIELDS = {"size": "number", "itch": "boolean", "tone": "category", "site": "category"}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def cohort(text=None, table="t.csv", **changes):
+        if text is not None:
+            (tmp_path / table).write_bytes(text if isinstance(text, bytes) else text.encode())
+        block = {
+            "table": table,
+            "image_id": "id",
+            "patient_id": "patient",
+            "label": "dx",
+            "malignant": ["mel"],
+        }
+        block |= {
+            "fields": FIELDS,
+            "unknown": ["UNK"],
+            "classes": {"mel": "m", "nv": "n"},
+        } | changes
+        study = write_study(tmp_path / "s.yaml", title="t", notebooks={}, cohort=block)
+        return load_cohort(load_study(str(study), tmp_path))
+
+    return cohort
+
+
+def test_zeros_and_words_that_look_missing_survive(load):
+    cohort = load(CLEAN)
+    assert list(cohort.rows["patient_id"]) == ["07", "07", "7", "9", "10"]
+    assert list(cohort.fields["site"]) == ["arm", "NA", "leg", "arm", "None"]
+    assert cohort.blank.sum().to_dict() == {"size": 1, "itch": 1, "tone": 1, "site": 0}
+    assert cohort.unknown.sum().sum() == 1
+
+
+VARIANTS = {
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "yes and 0": CLEAN.replace("True", "yes").replace("False", "0"),
+    "3.0": CLEAN.replace(",2,", ",2.0,").replace(",12,", ",12.0,"),
+    "case and spaces": CLEAN.replace("mel,4", " MEL ,4")
+    .replace("UNK", "unk")
+    .replace("dx,", " DX ,"),
+    "index": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
+    "title and empty rows": "Lesions, 2026\n,,,,,,\n" + CLEAN.replace("\n003", "\n\n,,,,,,\n003"),
+    "reversed": "\n".join(CLEAN.splitlines()[:1] + CLEAN.splitlines()[:0:-1]),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_gives_the_same_cohort(load, name):
+    assert load(VARIANTS[name]).digest == load(CLEAN).digest
+
+
+def test_a_workbook_gives_the_same_cohort(load, tmp_path):
+    clean = load(CLEAN)
+    table = pd.read_csv(
+        tmp_path / "t.csv", dtype={"id": str, "patient": str}, keep_default_na=False, na_values=[""]
+    )
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"note": ["read me"]}).to_excel(book, sheet_name="About")
+        table.to_excel(book, sheet_name="Data", startrow=2)
+    assert load(table="t.xlsx").digest == clean.digest
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("4.25", "4-Feb", ["t.csv", "'size'", "line 5", "4-Feb"]),
+        ("4.25", '"4,250"', ["comma", "line 5"]),
+        ("4.25", "NA", ["cohort.blank", "line 5"]),
+        ("True", "often", ["'itch'", "line 2", "often"]),
+        ("leg", "#N/A", ["error code", "line 4"]),
+        ("004", "001", ["more than once", "line 5"]),
+        (",9,", ",,", ["'patient'", "line 5"]),
+        (",9,", ",1.23E+11,", ["rounded"]),
+        ("9,mel", "9,mle", ["cohort.classes", "mle"]),
+        (",6,arm", "", ["line 5", "5 cells under 7"]),
+        ("6,arm", "6,arm,left", ["line 5", "8 cells"]),
+        ("leg", '"leg', ["quote"]),
+        ("site", "size", ["more than one column"]),
+    ],
+)
+def test_damage_is_refused_and_never_becomes_a_blank(load, old, new, named):
+    with pytest.raises(AuditError) as refusal:
+        load(CLEAN.replace(old, new))
+    assert all(part in str(refusal.value) for part in named), refusal.value
+
+
+def test_every_faulty_column_is_named_at_once(load):
+    with pytest.raises(AuditError, match=r"(?s)'size'.*'itch'"):
+        load(CLEAN.replace("4.25", "x").replace("True", "y?"))
+
+
+def test_another_encoding_is_refused_with_the_remedy(load):
+    with pytest.raises(AuditError, match="CSV UTF-8"):
+        load(CLEAN.replace("leg", "pé").encode("cp1252"))
+
+
+def test_one_hot_labels_in_a_second_table(load, tmp_path):
+    marks = "file,mel,nv\n005.jpg,0,1\n004.jpg,1.0,0.0\n003.jpg,0,1\n002.jpg,0,1\n001.jpg,1,0\n"
+    (tmp_path / "truth.csv").write_text(marks)
+    second = {"label": ["mel", "nv"], "join": [{"table": "truth.csv", "key": "file", "on": "id"}]}
+    assert load(CLEAN, **second).rows.equals(load(CLEAN).rows)
+    for damaged, message in [
+        (marks.replace("003.jpg,0,1\n", ""), "no match in truth.csv .*line 4"),
+        (marks.replace("003.jpg,0", "003.jpg,1"), "truth.csv.*several labels .*line 4"),
+        (marks + "001.jpg,0,1\n", "truth.csv, line 7"),
+    ]:
+        (tmp_path / "truth.csv").write_text(damaged)
+        with pytest.raises(AuditError, match=message):
+            load(CLEAN, **second)
+
+
+def test_filtered_rows_are_counted_and_need_not_be_readable(load):
+    cohort = load(
+        CLEAN.replace("8,False", "x,False"), where={"tone": [1, 2]}, exclude={"site": "None"}
+    )
+    assert len(cohort) == 2
+    assert cohort.excluded["reason"].value_counts().to_dict() == {
+        "tone is not 1, 2": 2,
+        "site is None": 1,
+    }
+
+
+def test_formulas_are_defused_and_read_back(tmp_path):
+    table = pd.DataFrame({"=label": ["=1+1", "-x", "'quoted", "007"], "value": [-1.5, 2, 3, 4]})
+    write_csv(table, tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text().splitlines()[:2] == ["'=label,value", "'=1+1,-1.5"]
+    assert read_csv(tmp_path / "t.csv", []).to_dict() == table.to_dict()
