@@ -33,6 +33,7 @@ pairs: $(READY) ## Bring each .py and .ipynb in step, and strip outputs
 	$(BIN)/jupytext --quiet --sync notebooks/*.py && $(BIN)/nbstripout notebooks/*.ipynb
 
 bench: $(READY) ## Time the heavy steps beside their peers [DATA=]
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	DATA="$(DATA)" $(BIN)/python benchmarks/run.py
 
 # Later notebooks read the results of earlier ones.

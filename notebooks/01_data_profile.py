@@ -31,6 +31,7 @@ from helpers.fields import association, in_bins, known, named_blocks
 from helpers.page import Page
 from helpers.predictions import one_hot, predictions_table
 from helpers.privacy import FEWEST_PATIENTS, masked_count, pool_rare
+from helpers.values import typed
 
 page = Page(study, "01_data_profile", globals())
 cohort = page.cohort
@@ -199,7 +200,8 @@ if len(represented):
     ]
     named = [f"{g.attribute} {g.group} ({masked_count(g.n_patients)})" for g in scarce.itertuples()]
     page.finding(
-        f"Groups with fewer than {few_patients} {cohort.unit}: {words.series(named)}.",
+        f"Groups with fewer than {few_patients} {cohort.unit}, too few to judge a model on: "
+        f"{words.series(named)}.",
         figure="representation" if named else None,
     )
 
@@ -368,14 +370,10 @@ def lookup(scrap):
     return pd.concat(tables) if tables else rows[:0]
 
 
-def typed(text):
-    text = text.where(text != "")
-    numbers = pd.to_numeric(text, errors="coerce").astype(float)
-    return numbers if numbers.count() == text.count() else text
-
-
 # %%
-scraps = {("value", name): typed(column) for name, column in cohort.others.items()}
+scraps = {
+    ("value", name): typed(column).where(column != "") for name, column in cohort.others.items()
+}
 
 # %% tags=["needs-fields"]
 pattern = (blank + 2 * unknown).groupby(list(fields)).ngroup()

@@ -234,7 +234,7 @@ for other in protocols[1:]:
 # %% tags=["needs-photos", "needs-fields"]
 effects = aurocs.differences("arm", [("all_unchanged", arm) for arm in list(arms)[1:]])
 overall = effects.where(versus="all_random", metric="macro_auroc").verdicts().iloc[0]
-photo = image_scores(cohort, image_features(cohort, [backbone]))
+photo = image_scores(cohort, image_features(cohort, backbone))
 logistic = cross_fit(models.logistic(), cohort, photo=photo, fields=cohort.fields).predict()
 tested = logistic.loc[tables["all_unchanged", 0].index]
 yardstick = page.bootstrap(cohort).evaluate({"logistic": tested}, ["macro_auroc"]).table.iloc[0]

@@ -53,7 +53,7 @@ page.source(models.logistic, encoder)
 # cohort.
 
 # %% tags=["needs-photos", "needs-fields"]
-pilot_features = image_features(cohort, [pilot_backbone])
+pilot_features = image_features(cohort, pilot_backbone)
 
 
 def pilot(draw):
@@ -145,7 +145,7 @@ page.say(
 features = None
 
 # %% tags=["needs-photos"]
-features = image_features(cohort, page.spec.backbones)
+features = image_features(cohort)
 
 
 # %%

@@ -70,7 +70,7 @@ class WithHiddenCopies(BaseEstimator):
 
 
 # %% tags=["needs-photos", "needs-fields"]
-pilot_features = image_features(cohort, [pilot_backbone])
+pilot_features = image_features(cohort, pilot_backbone)
 
 
 def pilot(draw):
@@ -139,7 +139,7 @@ page.source(models.guarded_fusion, GuardedFusion.predict_proba)
 # %% tags=["needs-photos", "needs-fields"]
 blocks = named_blocks(cohort.blank, page.spec.cohort.blocks)
 form = next(iter(blocks), None)
-features = image_features(cohort, page.spec.backbones)
+features = image_features(cohort)
 scores, everything = image_scores(cohort, features), list(fields)
 arms = {
     "image": (models.logistic(), scores, []),

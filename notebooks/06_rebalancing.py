@@ -56,7 +56,7 @@ group = choices[name].astype("category")
 photo, inputs = None, cohort.fields
 
 # %% tags=["needs-photos"]
-features, photo, inputs = image_features(cohort, page.spec.backbones), {}, cohort.fields[[]]
+features, photo, inputs = image_features(cohort), {}, cohort.fields[[]]
 for fold in tested(cohort.folds):
     train = features[cohort.folds != fold]
     reducer = PCA(min(components, len(train) // 4), svd_solver="randomized", random_state=seed).fit(

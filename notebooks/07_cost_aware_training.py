@@ -35,7 +35,7 @@ import numpy as np
 import pandas as pd
 
 from helpers import models, plots, words
-from helpers.caen import balancing_copies, fit_caen, out_of_fold
+from helpers.caen import balanced_rows, fit_caen, out_of_fold
 from helpers.cohort import NOT_RECORDED
 from helpers.errors import refuse, suggestion
 from helpers.estimates import Estimates, pick, select
@@ -64,7 +64,9 @@ page.source(Caen.forward, Caen.class_costs, Caen.end_epoch)
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
 # Within each tone, training photos of the rarer classes are copied with random rotation, zoom,
-# brightness, contrast and blur until the classes are level. Test photos are never altered.
+# brightness, contrast and blur until the classes are level. The paper alters only those copies; we
+# alter the same share of every class, or being altered would itself give the class away. Test
+# photos are never altered.
 
 # %% tags=["needs-photos", "needs-tone"]
 tone = cohort.subgroups["tone"]
@@ -72,9 +74,9 @@ tones = [name for name in tone.cat.categories if name != NOT_RECORDED and (tone 
 label = cohort.rows["label"]
 train = np.flatnonzero(cohort.folds != 0)
 real = label.iloc[train].value_counts(sort=False)
-copied = label.iloc[balancing_copies(cohort, train).index].value_counts(sort=False)
+copied = label.iloc[balanced_rows(cohort, train).index].value_counts(sort=False)
 growth = pd.DataFrame(
-    {"training photos": real, "after augmentation": real + copied, "factor": 1 + copied / real}
+    {"training photos": real, "after augmentation": copied, "factor": copied / real}
 )
 if theirs := page.spec.published.figures.get("augmentation", {}).get("factor"):
     growth["the paper's factor"] = [words.given(theirs.get(name), ".2f") for name in growth.index]
@@ -89,7 +91,7 @@ page.table(growth.rename_axis("class"), "Augmentation in the first fold.", "augm
 # model, which changes no training data and divides its probabilities by the prior instead.
 
 # %% tags=["needs-photos", "needs-tone"]
-features = image_features(cohort, page.spec.backbones)
+features = image_features(cohort)
 splits = {"grouped": cohort.folds, "paper": cohort.split(seed, by_image=True)}
 splits = {name: first_only(splits[name]) if first_fold_only else splits[name] for name in protocols}
 main, plain = protocols[0], backbone.partition(".")[0]

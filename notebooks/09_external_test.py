@@ -61,7 +61,7 @@ page.say(
 
 # %% tags=["needs-photos", "needs-external"]
 both, split = stacked(cohort, other)
-features = image_features(both, page.spec.backbones)
+features = image_features(both)
 
 
 def fit_all(rows, folds):

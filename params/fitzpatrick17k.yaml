@@ -39,7 +39,7 @@ release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6, attributes: [tone]}
 
 published:
   counts: {images: 16012} # those of known tone
-  photo_side: 700 # published photos are commonly larger than this
+  larger_photos: true
   figures:
     cost_aware: # recall by tone and class, from Hasan et al., doi:10.1101/2024.12.11.24318858
       all: {non-neoplastic: 0.79, benign: 0.88, malignant: 0.80}

@@ -1,10 +1,7 @@
 title: PAD-UFES-20
 credit: PAD-UFES-20, by Pacheco et al. (2020), doi:10.17632/zr7vgbcyr2.1, CC BY 4.0.
-backbones:
-  - vit_small_patch16_224.augreg_in21k_ft_in1k
-  - vit_small_patch14_dinov2.lvd142m
-  - efficientnet_b0.ra_in1k
-  - resnet18.a1_in1k
+backbones: [vit_small_patch16_224.augreg_in21k_ft_in1k]
+views: [{}, {rotation: 180, zoom: 1.6}] # the whole photo, and its centre upside down
 
 cohort:
   folder: pad-ufes-20
@@ -150,7 +147,7 @@ published:
   counts:
     {images: 2298, patients: 1373, lesion ids: 1641,
      ACK: 730, BCC: 845, MEL: 52, NEV: 244, SCC: 192, SEK: 235}
-  photo_side: 3500 # about the longest side of any published photo
+  larger_photos: true
   figures:
     randomization: # AUROC
       all_unchanged: {SCC: 0.89}

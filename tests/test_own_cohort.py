@@ -44,7 +44,7 @@ def run_everything(root):
     study = YAML().load(root / "s.yaml")
     names = sorted(path.stem for path in CHECKOUT.glob("notebooks/0*.py"))
     study |= {"notebooks": {n: QUICK.get(n) for n in names}, "backbones": ["resnet18.a1_in1k"]}
-    YAML().dump(study | {"resamples": 200, "folds": 3}, root / "s.yaml")
+    YAML().dump(study | {"views": [{}], "resamples": 200, "folds": 3}, root / "s.yaml")
     return run(root, "reports", "s.yaml")
 
 

@@ -84,7 +84,7 @@ def test_features_match_timm_and_are_cached_by_content_and_weights(tmp_path, sma
     files = [Image.open(tmp_path / "photos" / f"{name}.jpg") for name in cohort.rows["image_id"]]
     with torch.no_grad():
         expected = network(torch.stack([timm.data.create_transform(**config)(f) for f in files]))
-    ours = features.image_features(cohort, [RESNET]).to_numpy()
+    ours = features.image_features(cohort, RESNET).to_numpy()
     assert torch.cosine_similarity(expected, torch.tensor(ours)).min() > 0.995
 
     described, describe = [], features.describe
@@ -92,12 +92,12 @@ def test_features_match_timm_and_are_cached_by_content_and_weights(tmp_path, sma
         features, "describe", lambda n, b: described.append(len(b)) or describe(n, b)
     )
     GREY.save(tmp_path / "photos" / f"{cohort.rows['image_id'].iloc[0]}.jpg")
-    features.image_features(load(small()).subset(cohort.rows.index), [RESNET])
+    features.image_features(load(small()).subset(cohort.rows.index), RESNET)
     assert described == [1]
     network.conv1.weight.data *= 0.5
     torch.save(network.state_dict(), tmp_path / "own.pth")
     own = load(small(weights={RESNET: "own.pth"})).subset(cohort.rows.index)
-    assert not np.allclose(features.image_features(own, [RESNET])[1:], ours[1:], atol=0.01)
+    assert not np.allclose(features.image_features(own, RESNET)[1:], ours[1:], atol=0.01)
 
 
 @pytest.mark.parametrize(
@@ -125,10 +125,8 @@ def test_a_lesions_photos_can_be_one_case(tmp_path, small):
     assert len(lesions) == 150
     first = images.subset(images.rows["patient_id"] == images.rows["patient_id"].mode()[0])
     pooled = lesions.subset(lesions.rows["patient_id"].isin(first.rows["patient_id"]))
-    expected = features.image_features(first, [RESNET]).mean()
-    np.testing.assert_allclose(
-        features.image_features(pooled, [RESNET]).iloc[0], expected, atol=0.01
-    )
+    expected = features.image_features(first, RESNET).mean()
+    np.testing.assert_allclose(features.image_features(pooled, RESNET).iloc[0], expected, atol=0.01)
 
 
 def test_a_crop_is_kept_with_its_original(tmp_path, small):

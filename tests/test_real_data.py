@@ -19,7 +19,12 @@ def pad(workspace, data):
         "04_missingness_sweep": {"pilot_draws": 1, "masks": 1, "levels": [0.0, 0.5, 1.0]},
         "05_subgroup_breakdown": None,
     }
-    quick = {"backbones": ["resnet18.a1_in1k"], "resamples": 1000, "notebooks": notebooks}
+    quick = {
+        "backbones": ["resnet18.a1_in1k"],
+        "views": [{}],
+        "resamples": 1000,
+        "notebooks": notebooks,
+    }
     study = write_study(workspace / "pad.yaml", extends="pad-ufes-20", **quick)
     assert run(workspace, "reports", study, "--data", data) == 0
     return lambda name: results(workspace, "pad", name)

@@ -12,7 +12,7 @@ import torch
 from conftest import results, run
 
 from helpers import backbones, demo, features, tasks
-from helpers.caen import balancing_copies, fit_caen, out_of_fold
+from helpers.caen import balanced_rows, fit_caen, out_of_fold
 from helpers.fields import randomized
 from helpers.metrics import point_scores
 from helpers.networks import Caen, TokenFusion
@@ -90,9 +90,15 @@ def test_a_patients_field_is_randomized_by_patient(demo_cohort):
 
 def test_augmentation_levels_each_tone_from_training_rows_only(demo_cohort):
     train_rows = np.flatnonzero(demo_cohort.folds != 0)
-    copies = balancing_copies(demo_cohort, train_rows)
-    assert set(copies.index) <= set(train_rows)
-    rows = np.r_[train_rows, copies.index]
+    copies = balanced_rows(demo_cohort, train_rows)
+    assert set(copies.index) == set(train_rows)
+    is_altered = (
+        copies.str.contains("|", regex=False)
+        .groupby(demo_cohort.rows["label"][copies.index].to_numpy())
+        .mean()
+    )
+    assert is_altered.min() == is_altered.max() > 0
+    rows = copies.index
     counts = pd.crosstab(
         demo_cohort.subgroups["tone"].to_numpy()[rows], demo_cohort.rows["label"].to_numpy()[rows]
     )

@@ -33,7 +33,8 @@ CHANGES: dict[str, Callable[[Image.Image, float], Image.Image]] = {
 
 
 def altered(photo: str, **amounts: float) -> str:
-    return f"{photo}|" + ",".join(f"{name}={amount:.3g}" for name, amount in amounts.items())
+    how = ",".join(f"{name}={amount:.3g}" for name, amount in amounts.items())
+    return f"{photo}|{how}" if how else photo
 
 
 def alter(pixels: np.ndarray, how: str) -> np.ndarray:

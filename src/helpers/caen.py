@@ -27,23 +27,32 @@ RANGES = {
 }
 
 
-def balancing_copies(cohort: Cohort, train: np.ndarray) -> pd.Series:
-    """Keys of augmented photos, indexed by source row, that even out each tone's classes."""
+def balanced_rows(cohort: Cohort, train: np.ndarray) -> pd.Series:
+    """Photo keys, indexed by source row, that give each tone's classes the same number.
+
+    The same share of every class is altered. Were only the rare classes' copies altered, a model
+    would learn that a rotated or blurred photo is a rare class.
+    """
     rows = cohort.rows.assign(tone=cohort.subgroups["tone"], row=range(len(cohort))).iloc[train]
     sources, keys = [], []
     for _, tone in rows.sort_values("photo").groupby("tone", observed=True):
-        largest = tone["label"].value_counts().max()
-        for _, cell in tone.groupby("label", observed=True):
+        cells = [cell for _, cell in tone.groupby("label", observed=True)]
+        sizes = [min(max(map(len, cells)), MOST_COPIES * len(cell)) for cell in cells]
+        plain_share = min(len(cell) / size for cell, size in zip(cells, sizes, strict=True))
+        for cell, size in zip(cells, sizes, strict=True):
             photos, numbers = list(cell["photo"]), list(cell["row"])
-            for extra in range(min(largest - len(cell), MOST_COPIES * len(cell))):
-                copy, place = divmod(extra, len(cell))
-                # Seeded by the photo, so that every fold finds this copy in the cache.
-                rng = np.random.default_rng([int(photos[place][:8], 16), copy])
-                keys.append(
-                    altered(photos[place], **{n: rng.uniform(*r) for n, r in RANGES.items()})
-                )
+            for turn in range(size):
+                copy, place = divmod(turn, len(cell))
+                plain = turn < round(size * plain_share)
+                keys.append(photos[place] if plain else _augmented(photos[place], copy))
                 sources.append(numbers[place])
     return pd.Series(keys, np.array(sources, dtype=int), dtype=object)
+
+
+def _augmented(photo: str, copy: int) -> str:
+    # Seeded by the photo, so that every fold finds this copy in the cache.
+    rng = np.random.default_rng([int(photo[:8], 16), copy])
+    return altered(photo, **{name: rng.uniform(*limits) for name, limits in RANGES.items()})
 
 
 @dataclass(frozen=True)
@@ -86,16 +95,20 @@ def fit_caen(
     """`arms` gives each arm's switches, attention and costs. Only `trainable` rows may train."""
     allowed = True if trainable is None else trainable
     trains = {fold: np.flatnonzero((folds != fold) & allowed) for fold in tested(folds)}
-    copies = {
-        f: balancing_copies(cohort, rows if augment else rows[:0]) for f, rows in trains.items()
+    plain = cohort.rows["photo"].reset_index(drop=True)
+    shown = {
+        f: balanced_rows(cohort, rows) if augment else plain[rows] for f, rows in trains.items()
     }
-    pool = pd.concat(copies.values()).rename_axis("row").reset_index(name="key").drop_duplicates()
-    place = pd.Series(len(cohort) + np.arange(len(pool)), pd.MultiIndex.from_frame(pool))
-    pictures = Pictures.of(
-        cohort.study, [*cohort.rows["photo"], *pool["key"]], backbone, REGIONS, blocks
+    # The cohort's own photos come first, so that a test row keeps its number.
+    pool = (
+        pd.concat([plain, *shown.values()])
+        .rename_axis("row")
+        .reset_index(name="key")
+        .drop_duplicates()
     )
-    labels = cohort.rows["label"].cat.codes.to_numpy()
-    labels = np.r_[labels, labels[pool["row"]]]
+    place = pd.Series(np.arange(len(pool)), pd.MultiIndex.from_frame(pool))
+    pictures = Pictures.of(cohort.study, pool["key"], backbone, REGIONS, blocks)
+    labels = cohort.rows["label"].cat.codes.to_numpy()[pool["row"]]
 
     def shares(rows: np.ndarray) -> np.ndarray:
         return np.bincount(labels[rows], minlength=len(cohort.classes)) / len(rows)
@@ -104,7 +117,7 @@ def fit_caen(
     batches = [([seed], [arm]) for seed, arm in product(*every)] if blocks else [every]
     planned = []
     for (fold, real), (some_seeds, some_arms) in product(trains.items(), batches):
-        train = np.r_[real, place.reindex(list(copies[fold].items())).to_numpy(int)]
+        train = place.reindex(list(shown[fold].items())).to_numpy(int)
         attention, costs = zip(*(arms[arm] for arm in some_arms), strict=True)
         starts = [1000 * cohort.study.spec.seed + seed for seed in some_seeds]
         head = Caen(starts, pictures.tokens.shape[2], shares(train).tolist(), attention, costs)

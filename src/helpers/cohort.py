@@ -7,7 +7,7 @@ from typing import Self
 import pandas as pd
 
 from helpers.cache import digest
-from helpers.photos import Photos
+from helpers.photos import SIDE, Photos
 from helpers.splits import stratified_folds
 from helpers.study import Study
 
@@ -71,10 +71,11 @@ class Cohort:
             notes.append(
                 "A lesion's photos are pooled and scored as one; counts of images are of lesions."
             )
-        side = self.study.spec.published.photo_side
-        if side and "side" in self.rows and self.rows["side"].max() < side / 2:
-            longest = self.rows["side"].max()
-            notes.append(f"The photos used here are reduced copies, at most {longest:.0f} px.")
+        side = self.rows["side"].max() if "side" in self.rows else None
+        if side and side <= SIDE and self.study.spec.published.larger_photos:
+            notes.append(
+                f"The photos used here are reduced copies, {side:.0f} px on the short side."
+            )
         if absent := self.excluded["reason"].str.startswith("photo").sum():
             notes.append(f"This is a part of the data set: {absent:,} rows lack a usable photo.")
         return notes

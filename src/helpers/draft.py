@@ -72,12 +72,9 @@ def new_study(options: Namespace) -> str:
     lines += ["release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6}", ""]
     if "photos" in block:
         lines += [
-            "# Any timm models. These are slower than the default, resnet18.a1_in1k, and more "
-            "accurate."
-        ]
-        lines += [
-            "backbones: [vit_small_patch16_224.augreg_in21k_ft_in1k, "
-            "vit_small_patch14_dinov2.lvd142m]",
+            "# Any timm models; each view of a photo costs one more pass of each.",
+            "backbones: [vit_small_patch16_224.augreg_in21k_ft_in1k]",
+            "views: [{}, {rotation: 180, zoom: 1.6}]",
             "",
         ]
     complete = (

@@ -9,6 +9,7 @@ import torch
 from torch.nn.functional import adaptive_avg_pool2d
 
 from helpers import backbones
+from helpers.alterations import altered
 from helpers.cache import ArrayStore, digest
 from helpers.cohort import Cohort
 from helpers.photos import Photos
@@ -71,8 +72,8 @@ def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> n
     config = [network.pretrained_cfg[key] for key in ("architecture", "mean", "std")]
     key = digest(backbones.weights_digest(network), config, RECIPE, device.type, dtype)
     store = ArrayStore(study.cache / "features" / f"{config[0]}-{key[:16]}.sqlite")
-    views = [_views(key) for key in photos]
-    new = store.missing(view for each in views for view in each)
+    pooled = [_pooled(key) for key in photos]
+    new = store.missing(view for each in pooled for view in each)
     network.to(device, dtype, memory_format=torch.channels_last)
     for keys in progress(
         new, f"features from {config[0]}", batch=16 if device.type == "cpu" else 128
@@ -82,11 +83,11 @@ def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> n
                 network, backbones.normalized(Photos(study.cache).pixels(keys), network)
             )
         store.write(dict(zip(keys, described.half().cpu().numpy(), strict=True)))
-    stored = store.read(view for each in views for view in each)
-    return np.stack([_mean([next(stored)[part] for _ in each]) for each in views])
+    stored = store.read(view for each in pooled for view in each)
+    return np.stack([_mean([next(stored)[part] for _ in each]) for each in pooled])
 
 
-def _views(key: str) -> list[str]:
+def _pooled(key: str) -> list[str]:
     """The photos that a key pools, each altered as the key says."""
     photos, bar, how = key.partition("|")
     return [photo + bar + how for photo in photos.split("+")]
@@ -96,12 +97,19 @@ def _mean(arrays: list[np.ndarray]) -> np.ndarray:
     return np.mean(arrays, axis=0) if len(arrays) > 1 else arrays[0].copy()
 
 
-def image_features(cohort: Cohort, names: Sequence[str]) -> pd.DataFrame:
-    """The backbones' summaries side by side, in columns `image:<backbone's number>:<i>`."""
-    frames = []
-    for number, name in enumerate(names):
-        flat = tokens(cohort.study, cohort.rows["photo"], name, SUMMARIES)
-        flat = flat.reshape(len(cohort), -1).astype(np.float32)
-        columns = [f"image:{number}:{i}" for i in range(flat.shape[1])]
-        frames.append(pd.DataFrame(flat, cohort.rows.index, columns))
+def image_features(cohort: Cohort, only: str | None = None) -> pd.DataFrame:
+    """Summaries in columns `image:<backbone's number>:<i>`.
+
+    By default, those of the study's backbones, each averaged over the study's views of a photo.
+    With `only`, those of that one backbone on the photo as it is.
+    """
+    spec, frames = cohort.study.spec, []
+    views: list[dict[Any, float]] = [{}] if only else spec.views
+    keys = [altered(photo, **view) for view in views for photo in cohort.rows["photo"]]
+    for number, name in enumerate([only] if only else spec.backbones):
+        by_view = tokens(cohort.study, keys, name, SUMMARIES).reshape(len(views), len(cohort), -1)
+        columns = [f"image:{number}:{i}" for i in range(by_view.shape[2])]
+        frames.append(
+            pd.DataFrame(by_view.mean(axis=0, dtype=np.float32), cohort.rows.index, columns)
+        )
     return pd.concat(frames, axis=1)

@@ -54,7 +54,8 @@ def load_cohort(study: Study) -> Cohort:
     if given:
         imported = read_imported(sheet, rows, given)
     rows = _finish(rows, spec, sheet)
-    others = table.drop(columns=[*spec.label_columns, *spec.id_columns, *spec.fields])
+    used = [*spec.label_columns, *spec.id_columns, *spec.fields, *(given.columns if given else [])]
+    others = table.drop(columns=used).apply(values.canonicals)
     frames = [
         each.loc[rows.index].reset_index(drop=True)
         for each in (rows, fields, unknown, subgroups, others)
@@ -81,7 +82,8 @@ def _roles(table: pd.DataFrame, spec: CohortSpec, needed: list[str]) -> Readers:
             column[(column == "") | values.among(column, spec.unknown)], "an id is missing"
         )
         values.refuse_cells(
-            column[column.str.fullmatch(r"\d[.,]\d+E\+\d+")], "a spreadsheet has rounded this id"
+            column[column.str.fullmatch(r"\d[.,]\d+E\+[1-9]\d")],
+            "a spreadsheet has rounded this id",
         )
         if role != "image_id":
             return values.categories(column)
@@ -91,7 +93,7 @@ def _roles(table: pd.DataFrame, spec: CohortSpec, needed: list[str]) -> Readers:
 
     def numbered(_: str) -> pd.Series:
         # Numbered by content, so that sorting the file changes no result.
-        rank = table[needed].apply(values.sort_keys).sort_values(needed).index
+        rank = table[needed].apply(values.typed).sort_values(needed).index
         return pd.Series([f"row-{i:07d}" for i in range(len(table))], rank)
 
     readers: Readers = {"image_id": numbered, "label": lambda _: read_label(table, spec)}

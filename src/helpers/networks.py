@@ -119,7 +119,7 @@ class Caen(Head):
 
     def forward(self, tokens: Tensor) -> Tensor:
         regions = torch.einsum("srtd,sadk->sartk", tokens, self.dense)
-        attention = (regions[..., -1] * self.attends).softmax(3)
+        attention = (regions[..., -1] * self.attends * tokens.shape[-1] ** -0.5).softmax(3)
         return (attention[..., None] * regions[..., :-1]).sum(3) + self.bias
 
     def class_costs(self) -> Tensor:

@@ -20,7 +20,7 @@ SIDE = 224
 MOST_PIXELS = 150_000_000
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
 # Names the decoding below in cache keys: change it whenever `decode` changes its output.
-RECIPE = f"whole-frame-{SIDE}-bicubic-v1"
+RECIPE = f"whole-frame-{SIDE}-bicubic-v2"
 
 
 def stem(name: str) -> str:
@@ -49,9 +49,9 @@ def find(folder: Path) -> dict[str, list[Path]]:
 
 
 def decode(path: Path) -> tuple[np.ndarray, int]:
-    """The whole frame, upright, as SIDE x SIDE x RGB; and the file's longest side."""
+    """The whole frame, upright, as SIDE x SIDE x RGB; and the file's shorter side."""
     with Image.open(path) as file:
-        longest = max(file.size)
+        shorter = min(file.size)
         if file.width * file.height > MOST_PIXELS:
             raise ValueError(f"over {MOST_PIXELS:,} pixels")
         file.draft(None, (2 * SIDE, 2 * SIDE))  # JPEG can decode at a fraction of its size
@@ -64,7 +64,7 @@ def decode(path: Path) -> tuple[np.ndarray, int]:
         image = Image.merge("RGB", _shrink(image).split()[:3])
     else:
         image = _shrink(image.convert("RGB"))
-    return np.asarray(image), longest
+    return np.asarray(image), shorter
 
 
 def _shrink(image: Image.Image) -> Image.Image:
@@ -87,7 +87,7 @@ class Photos:
         return np.stack([alter(each, how) for each, (_, _, how) in zip(plain, parts, strict=True)])
 
     def ingest(self, folder: Path, names: Sequence[str]) -> pd.DataFrame:
-        """For each name: its `photo` key and longest `side`, or a `fault`."""
+        """For each name: its `photo` key and shorter `side`, or a `fault`."""
         found = find(folder)
         candidates = [found.get(stem(name).casefold(), []) for name in names]
         content = self._contents([path for paths in candidates for path in paths])

@@ -41,7 +41,7 @@ def one_hot(cohort: Cohort) -> np.ndarray:
 def image_scores(
     cohort: Cohort, features: pd.DataFrame, folds: pd.Series | None = None, grouped: bool = True
 ) -> dict[int, pd.DataFrame]:
-    """For each fold, a kernel head's class scores of every row.
+    """For each fold, every row's class scores: the mean over a kernel head for each backbone.
 
     Test rows are scored by the head of that fold's training rows. Each training row is scored
     without its own patient, so no row's score has seen its label.
@@ -50,13 +50,17 @@ def image_scores(
     features, truth = features.loc[cohort.rows.index], one_hot(cohort)
     groups = (cohort.rows["group"] if grouped else cohort.rows.index).to_numpy()
     columns = [f"{IMAGE_PREFIX}{name}" for name in cohort.classes]
+    backbone = np.array([str(name).rpartition(":")[0] for name in features])
+    by_backbone = [features.loc[:, backbone == name] for name in np.unique(backbone)]
     by_fold = {}
     for fold in tested(folds):
         train = (folds != fold).to_numpy()
-        head = KernelHead().fit(features[train], truth[train], groups[train])
-        scores = np.empty(truth.shape)
-        scores[train], scores[~train] = head.held_out_, head.scores(features[~train])
-        by_fold[fold] = pd.DataFrame(scores, features.index, columns)
+        scores = np.zeros(truth.shape)
+        for own in by_backbone:
+            head = KernelHead().fit(own[train], truth[train], groups[train])
+            scores[train] += head.held_out_
+            scores[~train] += head.scores(own[~train])
+        by_fold[fold] = pd.DataFrame(scores / len(by_backbone), features.index, columns)
     return by_fold
 
 

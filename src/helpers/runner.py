@@ -113,9 +113,9 @@ def _provenance(
     cohort: Cohort, common: dict[str, Any], source: Path, parameters: dict[str, Any]
 ) -> dict[str, str]:
     spec = cohort.study.spec
-    settings = {"seed": spec.seed, "folds": spec.folds, "resamples": spec.resamples}
+    settings: dict[str, Any] = {"seed": spec.seed, "folds": spec.folds, "resamples": spec.resamples}
     if "photos" in cohort.supports:
-        settings["backbones"] = spec.backbones  # type: ignore[assignment]
+        settings |= {"backbones": spec.backbones, "views": spec.views}
     shown = settings | {name: value for name, value in parameters.items() if name != "study"}
     return {
         "Data": " ".join([spec.credit, *cohort.caveats, f"Hash {cohort.digest[:12]}."]),

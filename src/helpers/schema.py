@@ -143,7 +143,7 @@ class Source(Block):
 
 class Published(Block):
     counts: dict[Text, int] = {}
-    photo_side: int | None = None
+    larger_photos: bool = False  # than the networks take, so a cohort of small ones is a copy
     # protocol -> arm -> metric
     figures: dict[str, dict[Text, dict[Text, float]]] = {}
 
@@ -202,6 +202,9 @@ class StudySpec(Block):
     folds: int = Field(default=5, ge=2)
     resamples: int = Field(default=10_000, ge=200)
     backbones: list[str] = Field(default=["resnet18.a1_in1k"], min_length=1)
+    views: list[dict[Literal["rotation", "zoom"], Annotated[float, Field(ge=1)]]] = Field(
+        default=[{}], min_length=1
+    )
     weights: dict[str, str] = {}
     models: dict[ModelName, Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]] = {}
     ledger: dict[Text, LedgerEntry] = {}

@@ -17,13 +17,20 @@ BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], "True") | dict.fromkeys
 NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d{1,3})?"
 WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:\.0*|,0{1,2})")
 MISSING_WORDS = ["NA", "N/A", "NaN", "null"]
+EXPONENT = re.compile(r"-?\d\.\d+e[+-]\d\d")
 NO_ANSWER = "if it means no answer, list it under cohort.blank or cohort.unknown"
 SPREADSHEET_ERROR = r"#(?:N/A|VALUE!|REF!|DIV/0!|NAME\?|NUM!|NULL!|#+)"
 
 
+def _tidied(text: str) -> str:
+    return " ".join(normalize("NFC", text).split())
+
+
 def canonical(text: str) -> str:
     """What stays the same when a spreadsheet saves a value again: 3.0 and 3, Male and MALE."""
-    plain = " ".join(normalize("NFC", text).split()).casefold()
+    plain = _tidied(text).casefold()
+    if EXPONENT.fullmatch(plain):
+        plain = repr(float(plain))
     return whole[1] if (whole := WHOLE_NUMBER.fullmatch(plain)) else plain
 
 
@@ -75,7 +82,7 @@ def booleans(column: pd.Series) -> pd.Series:
 def categories(column: pd.Series, preferred: Iterable[str] = ()) -> pd.Series:
     """One spelling for each category: the preferred one, or else the commonest."""
     refuse_cells(column[column.str.fullmatch(SPREADSHEET_ERROR)], "a spreadsheet's error code")
-    column = column.map({text: " ".join(text.split()) for text in column.unique()})
+    column = column.map({text: _tidied(text) for text in column.unique()})
     rarest_first = column.value_counts().sort_index().sort_values(kind="stable").index
     spelling = {canonical(text): text for text in rarest_first}
     spelling |= {key: key for key in spelling if re.fullmatch(r"[+-]?\d+", key)}
@@ -131,8 +138,8 @@ def one_spelling(column: pd.Series, preferred: Iterable[str]) -> pd.Series:
     return booleans(column).map(spelling | {"": ""})
 
 
-def sort_keys(column: pd.Series) -> pd.Series:
-    """Values that sort the same way however the column was saved."""
+def typed(column: pd.Series) -> pd.Series:
+    """A column of no stated kind as booleans, numbers or text, the same however it was saved."""
     for read in (booleans, numbers):
         with suppress(CellError):
             return read(column)

@@ -1,0 +1,108 @@
+"""From photo files to features, with an empty cache and with loading the network on both sides."""
+
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import timm
+import torch
+from common import DATA, VIT, Row, study, timed
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from helpers import features, photos
+from helpers.loading import load_cohort
+from helpers.study import Study
+
+BACKBONES = ["resnet18.a1_in1k", VIT]
+
+
+class Files(Dataset):
+    def __init__(self, paths: list[Path], backbone: str) -> None:
+        config = timm.models.get_pretrained_cfg(backbone)
+        resize = transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC)
+        steps = [resize, transforms.ToTensor(), transforms.Normalize(config.mean, config.std)]
+        self.paths, self.transform = paths, transforms.Compose(steps)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return self.transform(Image.open(self.paths[index]).convert("RGB"))
+
+
+def loop(network: Callable, paths: list[Path], backbone: str) -> np.ndarray:
+    loader = DataLoader(Files(paths, backbone), batch_size=32, num_workers=2)
+    with torch.inference_mode():
+        return np.concatenate([network(batch) for batch in loader])
+
+
+def plain(paths: list[Path], backbone: str) -> np.ndarray:
+    return loop(timm.create_model(backbone, pretrained=True, num_classes=0).eval(), paths, backbone)
+
+
+def onnx(paths: list[Path], backbone: str, model: Path) -> np.ndarray:
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return loop(lambda batch: session.run(None, {"x": batch.numpy()})[0], paths, backbone)
+
+
+def export(backbone: str, model: Path) -> None:
+    network = timm.create_model(backbone, pretrained=True, num_classes=0).eval()
+    with warnings.catch_warnings(action="ignore"):
+        options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
+        torch.onnx.export(network, (torch.zeros(1, 3, 224, 224),), model, **options)
+
+
+def ours(paths: list[Path], backbone: str, base: Study) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as root:
+        empty = replace(base, root=Path(root))
+        keys = photos.Photos(empty.cache).ingest(paths[0].parent, [p.name for p in paths])["photo"]
+        return features.tokens(empty, keys, backbone, features.FINAL_LAYER)[:, 0]
+
+
+def small_files(base: Study) -> list[Path]:
+    found = photos.find(base.folder)
+    return [found[photos.stem(name).casefold()][0] for name in load_cohort(base).rows["image_id"]]
+
+
+def full_size_files(small: list[Path], folder: Path, count: int) -> list[Path]:
+    """Published photos where they are at hand, each copy made distinct so that none is skipped."""
+    originals = sorted((DATA / "pad-ufes-20-originals").glob("*.png")) if DATA else []
+    images = [Image.open(p) for p in originals] or [
+        Image.open(p).resize((1000, 1000)) for p in small[:6]
+    ]
+    folder.mkdir()
+    for number in range(count):
+        image = images[number % len(images)].copy()
+        image.paste(number, (0, 0, image.width // 50 + 1, image.height // 50 + 1))
+        image.save(folder / f"{number}.png", compress_level=3)
+    return sorted(folder.iterdir())
+
+
+def rows(root: Path) -> Iterator[Row]:
+    base = study(root)
+    small = small_files(base)[:640]
+    sets = {"small": small, "full-size": full_size_files(small, root / "large", 240)}
+    for backbone in BACKBONES:
+        export(backbone, model := root / "model.onnx")
+        for size, paths in sets.items():
+            seconds, found = timed(partial(ours, paths, backbone, base))
+            for peer, work in {
+                "timm fp32 `DataLoader` loop": plain,
+                "ONNX Runtime fp32": partial(onnx, model=model),
+            }.items():
+                theirs, expected = timed(partial(work, paths, backbone))
+                alike = torch.cosine_similarity(torch.tensor(found).float(), torch.tensor(expected))
+                assert alike.median() > 0.995, alike.median()
+                yield (
+                    f"{len(paths)} {size} photos, `{backbone.partition('.')[0]}`",
+                    peer,
+                    theirs,
+                    seconds,
+                )
