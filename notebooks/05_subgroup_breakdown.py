@@ -562,3 +562,8 @@ for model in judged:
         f"{words.series(verdicts.index[verdicts == 'inconclusive'])}.",
         lead=True,
     )
+
+# %%
+if len(predictions) > len(judged):
+    by_who = labelled(rule).groupby(["who", "model"], sort=False)["verdict"].agg(overall)
+    page.table(by_who.unstack(sort=False).rename_axis("group"), "The same rule for every model.")

@@ -5,7 +5,6 @@ credit: >-
 backbones:
   - vit_small_patch16_224.augreg_in21k_ft_in1k
   - vit_small_patch14_dinov2.lvd142m
-audited: caen
 
 cohort:
   folder: fitzpatrick17k

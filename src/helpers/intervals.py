@@ -16,9 +16,9 @@ from helpers.privacy import FEWEST_PATIENTS
 
 WEIGHTS_AT_ONCE = 2**24
 WEIGHTS_KEPT = 2**26
-# Below these, in effective patients, percentile intervals cover too seldom.
+# Below these, in patients, percentile intervals cover too seldom.
 FEW_OUTCOMES = 15
-FEW_FOR_AUROC = 25
+FEW_FOR_AUROC = 30
 
 
 class Bootstrap:
@@ -121,15 +121,13 @@ def _few(
     """The small-sample limits, if this estimate needs them."""
     margin = min(value, 1 - value)
     if measure.kind == "proportion":
-        count = limits.effective_patients(patient[measure.rows])
-        if count * margin < FEW_OUTCOMES:
-            return partial(limits.wilson, value, count)
+        if _distinct(patient[measure.rows]) * margin < FEW_OUTCOMES:
+            return partial(limits.wilson, value, limits.effective_patients(patient[measure.rows]))
     elif measure.positive is not None:
-        sides = [
-            limits.effective_patients(patient[r]) for r in (measure.positive, ~measure.positive)
-        ]
-        if min(sides) < FEW_FOR_AUROC or min(sides) * margin < 1:
-            return partial(limits.auroc_score, value, *sides)
+        sides = patient[measure.positive], patient[~measure.positive]
+        fewer = min(map(_distinct, sides))
+        if fewer < FEW_FOR_AUROC or fewer * margin < 1:
+            return partial(limits.auroc_score, value, *map(limits.effective_patients, sides))
     elif measure.parts:
         parts = [found[key] for key in measure.parts]
         return weighted_sum(parts, [1 / len(parts)] * len(parts)).few

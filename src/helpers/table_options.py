@@ -22,7 +22,7 @@ def cohort_block(options: Namespace, table: Path, beside: Path) -> tuple[dict[st
     """What the table options say, with paths from the folder `beside`; and the rows they select."""
 
     def relative(path: Path | str) -> str:
-        return Path(os.path.relpath(Path(path).resolve(), beside.resolve())).as_posix()
+        return Path(os.path.relpath(Path(path).absolute(), beside.resolve())).as_posix()
 
     label = options.label.split(",")
     block: dict[str, Any] = {
