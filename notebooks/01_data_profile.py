@@ -80,32 +80,22 @@ page.table(pd.DataFrame(flow, columns=["step", "rows"]), "From table to cohort."
 # Rows that lose their photo are seldom a random sample, so any such loss is broken down.
 
 # %%
-lost = cohort.excluded[cohort.excluded["reason"].str.startswith("photo")]
-if len(lost):
-    everyone = pd.concat(
-        [lost.assign(lost=True), cohort.subgroups.assign(label=rows["label"], lost=False)]
+if len(cohort.without_photo):
+    kept = cohort.subgroups.assign(label=rows["label"], patient_id=patients, lost=False)
+    everyone = pd.concat([kept, cohort.without_photo.assign(lost=True)], ignore_index=True)
+    everyone = everyone.assign(tone=everyone.get("tone", "all")).rename(columns={"label": "class"})
+    loss = everyone.groupby(["class", "tone"]).agg(
+        missing=("lost", "sum"), rows=("lost", "size"), kept=("patient_id", "nunique")
     )
-    tone = everyone["tone"] if "tone" in cohort.supports else pd.Series("all", everyone.index)
-    loss = (
-        everyone["lost"]
-        .groupby([everyone["label"].rename("class"), tone.rename("tone")])
-        .agg(missing="sum", rows="size")
-    )
-    loss = loss[loss["rows"] >= FEWEST_PATIENTS]
+    loss = loss[loss.pop("kept") >= FEWEST_PATIENTS]
     page.save(loss.reset_index(), "missing_photos")
-    text = loss.apply(
-        lambda r: f"{r['missing']:,} of {r['rows']:,} ({r['missing'] / r['rows']:.0%})", axis=1
-    )
-    page.table(
-        text.unstack(sort=False)
-        .reindex(columns=list(cohort.subgroups.get("tone", tone).astype("category").cat.categories))
-        .fillna("–"),
-        "Rows without a usable photo.",
-    )
-    share = everyone.groupby("label")["lost"].mean()
+    text = pd.Series([f"{m:,} of {n:,} ({m / n:.0%})" for m, n in loss.to_numpy()], loss.index)
+    tones = cohort.subgroups["tone"].cat.categories if "tone" in cohort.subgroups else ["all"]
+    page.table(text.unstack().reindex(columns=tones).fillna("–"), "Rows without a usable photo.")
+    share = everyone.groupby("class")["lost"].mean()
     page.finding(
-        f"The share of photos missing runs from {share.min():.0%} ({share.idxmin()}) to "
-        f"{share.max():.0%} ({share.idxmax()})."
+        f"The share of photos missing runs from {share.min():.1%} ({share.idxmin()}) to "
+        f"{share.max():.1%} ({share.idxmax()})."
     )
 
 # %% [markdown]
@@ -185,7 +175,7 @@ represented = pd.DataFrame(
     ],
     columns=["attribute", "group", "n_patients", "n_images"],
 )
-page.save(represented, "representation")
+page.save(represented[~represented["n_patients"].between(1, FEWEST_PATIENTS - 1)], "representation")
 if len(represented):
     figure, axes = plots.panels(list(cohort.subgroups), height=2.2, sharex=True)
     for attribute, ax in axes:

@@ -41,7 +41,7 @@ from helpers.errors import AuditError, refuse, suggestion
 from helpers.estimates import pick, select
 from helpers.features import FINAL_LAYER, image_features
 from helpers.fields import association, known, level_codes, randomized
-from helpers.intervals import Bootstrap
+from helpers.intervals import FEW_FOR_AUROC, Bootstrap
 from helpers.networks import TokenFusion
 from helpers.page import Page
 from helpers.predictions import cross_fit, image_scores, one_hot, predictions_table
@@ -249,7 +249,7 @@ page.finding(
 page.save(yardstick.to_frame().T, "randomization_yardstick")
 
 # %% tags=["needs-photos", "needs-fields"]
-classes = sorted(cohort.rows["label"].value_counts().index[:12], key=cohort.classes.index)
+classes = cohort.classes_to_plot()
 runs = {arm: pooled(tables, arm) for arm in arms}
 figure, axes = plots.panels(classes, sharex=True, sharey=True)
 for target, ax in axes:
@@ -273,14 +273,16 @@ page.figure(figure, "randomization_roc", title, "One panel a class, with AUROC a
 #
 # A field's effect is the AUROC with it intact minus the AUROC with it random. Intervals resample
 # patients and seeds, and hold for the whole map at once. An effect is **negligible** if its
-# interval lies within the margin; otherwise it **helps** or **harms** if the interval excludes
-# zero, and is **inconclusive** if not.
+# interval lies within the margin and its class has 30 patients or more; otherwise it **helps** or
+# **harms** if the interval excludes zero, and is **inconclusive** if not.
 
 # %% tags=["needs-photos", "needs-fields"]
 changes = (
     effects.where(metric="auroc").verdicts().drop(columns="arm").rename(columns={"versus": "arm"})
 )
+cases = cohort.rows.loc[tested.index].groupby("label", observed=True)["patient_id"].nunique()
 small = (changes["low"] > -margin) & (changes["high"] < margin)
+small &= changes["class"].isin(cases.index[cases >= FEW_FOR_AUROC])
 changes["verdict"] = (
     changes["verdict"].replace({"higher": "helps", "lower": "harms"}).mask(small, "negligible")
 )
@@ -334,7 +336,7 @@ if NOISE in arms:
     page.finding(
         f"The noise control shows an effect for {words.series(alarms['class'])}: distrust the map."
         if len(alarms)
-        else "The noise control neither helps nor harms any class."
+        else "The noise control raises no false alarm."
     )
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]

@@ -27,7 +27,7 @@ import pandas as pd
 from helpers import models, plots, words
 from helpers.estimates import pick, select
 from helpers.features import image_features
-from helpers.fields import encoder, hide, named_blocks
+from helpers.fields import encoder, hide, known, named_blocks
 from helpers.metrics import point_scores
 from helpers.page import Page
 from helpers.predictions import cross_fit, image_scores
@@ -230,10 +230,13 @@ page.table(words.wide(family, "metric", "pair", "+z.3f"), "Paired differences, c
 
 # %% tags=["needs-photos", "needs-fields"]
 lead = pick(differences.table, model="fusion", versus="guarded_fusion", metric="balanced_accuracy")
-text = (
-    f"Ordinary fusion leads guarded_fusion by {words.change(lead)} in balanced accuracy; that is "
-    "about how much of its score rests on which fields were filled in."
-)
+text = f"Ordinary fusion minus guarded_fusion is {words.change(lead)} in balanced accuracy"
+if known(cohort.fields).all(axis=None):
+    text += "; no field is blank or unknown here, so that is no shortcut."
+elif lead["low"] > 0:
+    text += ": about that much of its score rests on which fields were filled in."
+else:
+    text += ", so its score is not shown to rest on which fields were filled in."
 for name, members in list(named_blocks(cohort.blank, page.spec.cohort.blocks).items())[:1]:
     blanked = fits["fusion"].predict(hide(cohort.fields, members))
     both = {"recorded": predictions["fusion"], "blank": blanked}
@@ -252,6 +255,7 @@ figure, axes = plots.panels(list(predictions), 1.6 + 0.25 * size, columns=2 if s
 for name, ax in axes:
     table = predictions[name]
     shares = pd.crosstab(table["label"], table["predicted"], normalize="index", dropna=False)
+    shares = shares.loc[cohort.classes_to_plot(size)]
     plots.heatmap(shares, ax, shares.map(lambda share: f"{100 * share:.0f}"), vmin=0, vmax=1)
     ax.set(xlabel="called", ylabel="diagnosis")
 page.figure(
@@ -265,7 +269,7 @@ page.table(
 )
 
 # %%
-commonest = sorted(cohort.rows["label"].value_counts().index[:12], key=cohort.classes.index)
+commonest = cohort.classes_to_plot()
 styles = plots.styles(list(predictions))
 figure, axes = plots.panels(commonest, sharex=True, sharey=True)
 for target, ax in axes:

@@ -397,11 +397,9 @@ if parts:
 # depend on how common cancer is, so they are given for the stated prevalence, not this cohort's.
 
 # %%
-if has_scores:
-    risk, is_cancer = (
-        cancer_probability(table, cohort.malignant),
-        table["label"].isin(cohort.malignant),
-    )
+is_cancer = table["label"].isin(cohort.malignant)
+risk = cancer_probability(table, cohort.malignant) if has_scores else None
+if has_scores and table["fold"][is_cancer].nunique() > 1:
     cuts = {
         f: risk[is_cancer & (table["fold"] != f)].quantile(
             1 - target_sensitivity, interpolation="lower"
@@ -440,7 +438,7 @@ if has_scores:
         "of its referrals would be cancer."
     )
 else:
-    page.say("These predictions have no scores, so there is no threshold to move.")
+    page.say("Setting a threshold needs scores, and cancers in more than one fold.")
 
 # %% [markdown]
 # Net benefit counts the cancers referred, less the needless referrals weighted by the odds of the

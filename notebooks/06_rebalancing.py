@@ -157,19 +157,17 @@ def worst(*terms):
 
 overall = scores.where(group=ALL, metric=["balanced_accuracy", "accuracy", "ece"])
 if ranked:
-    overall = (
-        Estimates.of(
+    lowest = []
+    for arm in arms:
+        terms = [scores.one(model=arm, group=g, metric=m) for g in ranked for m in rates]
+        everyone = overall.one(model=arm, metric="accuracy")
+        lowest.append(
             (
                 {"model": arm, "group": ALL, "metric": "worst_group"},
-                derived(
-                    worst,
-                    *(scores.one(model=arm, group=g, metric=m) for g in ranked for m in rates),
-                ),
+                derived(worst, *terms, like=everyone),
             )
-            for arm in arms
         )
-        + overall
-    )
+    overall = Estimates.of(lowest) + overall
 changes = overall.differences("model", [(arm, BASE) for arm in list(arms)[1:]]).verdicts()
 page.save(changes, "rebalancing_changes")
 page.table(words.wide(overall.table, "model", "metric"), "Each remedy on the whole cohort.")
@@ -205,6 +203,6 @@ if unranked := [g for g in group.cat.categories if g not in ranked]:
 harmed = len(select(changes, metric="ece", verdict="higher"))
 rule = pick(changes, model=PRIOR_RULE, metric="balanced_accuracy")
 page.finding(
-    f"{harmed} of {len(arms) - 2} ways of rebalancing worsen calibration. The prior rule leaves "
-    f"the probabilities alone and moves balanced accuracy by {words.change(rule)}."
+    f"{harmed} of {len(arms) - 2} ways of rebalancing are shown to worsen calibration. The prior "
+    f"rule leaves the probabilities alone and moves balanced accuracy by {words.change(rule)}."
 )

@@ -126,7 +126,8 @@ commonest = predictions_table(
     cohort, tested, 0, np.tile(prior, (len(tested), 1)), np.ones_like(prior)
 )
 fixed = {("kernel", 0): kernel(main), ("commonest class", 0): commonest}
-page.save_predictions({"caen": runs["caen", 0], "kernel": fixed["kernel", 0]})
+if main == "grouped" and not first_fold_only:  # later pages take them as out-of-fold and leak-free
+    page.save_predictions({"caen": runs["caen", 0], "kernel": fixed["kernel", 0]})
 
 # %% tags=["needs-photos", "needs-tone"]
 cancer = ["cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
@@ -367,8 +368,8 @@ if beside:
     page.beside_published(
         pd.DataFrame(beside), "Hasan et al.", f"Ours is under the protocol “{main}”."
     )
-    if (cohort.excluded["reason"].str.startswith("photo")).any():
+    if len(cohort.without_photo):
         page.finding(
-            "Our photos are not a random part of the paper's, so its figures and ours do not "
-            "compare directly."
+            "Only a part of the paper's photos is here, and need not be like the rest, so its "
+            "figures and ours do not compare directly."
         )

@@ -152,6 +152,11 @@ def test_labels_may_be_in_a_second_file_and_spelled_another_way(read, table, tmp
         ({"risk": 7.0}, "--malignant a --score risk", "not a probability"),
         ({"risk": None}, "--malignant a --score risk", "a score is missing"),
         ({"call": "maybe"}, "--malignant a --predicted call", "line 2: 'maybe'"),
+        (
+            {"label": lambda t: 1 * (t["label"] == "a"), "m_0": 0.9, "m_1": 0.8},
+            "--score m_0 m_1",
+            "numbered like the classes",
+        ),
         ({}, "--malignant a --by sight", "Did you mean 'site'?"),
         ({}, "--malignant a --where site=nort", "Did you mean 'north'?"),
         ({}, "--malignant a --name demo", "another report"),

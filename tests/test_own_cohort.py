@@ -50,6 +50,7 @@ def run_everything(root):
 
 def test_the_draft_leaves_out_what_would_leak_and_says_why(tmp_path, table, capsys):
     table["code"] = table["diagnosis"].map({"carcinoma": 4, "melanoma": 3}).fillna(0)
+    table["continent"] = np.resize(["NA", "EU", "AF"], len(table))
     table["notes"] = [f"seen on day {n}" for n in range(len(table))]
     table.to_csv(tmp_path / "cohort.csv", index=False, na_rep="NA")
     assert run(tmp_path, *(NEW + PHOTOS).split()) == 0
@@ -65,7 +66,8 @@ def test_the_draft_leaves_out_what_would_leak_and_says_why(tmp_path, table, caps
         "boolean",
         "category",
     ]
-    assert (spec.patient_id, spec.unknown, spec.blank) == ("patient", ["UNK"], ["NA"])
+    assert (spec.patient_id, spec.unknown) == ("patient", ["UNK"])
+    assert spec.recode == {name: {"NA": ""} for name in ("smoker", "family_history", "diameter")}
     assert "tone" not in spec.subgroups
     assert run(tmp_path, "check", "s.yaml") == 0
     assert "melanoma: " in (said := capsys.readouterr().out) and ", not cancer" in said
@@ -117,6 +119,10 @@ def test_a_class_of_three_patients_and_a_tone_of_two(tmp_path, table):
     )
     table.to_csv(tmp_path / "cohort.csv", index=False)
     assert run(tmp_path, *(NEW + PHOTOS + " --by tone").split()) == 0
+    draft = (tmp_path / "s.yaml").read_text()
+    assert "# 07_cost_aware_training" in draft
+    ordered = "tone: {column: tone, groups: {light: [1], moderate: [2], dark: [3]}}"
+    (tmp_path / "s.yaml").write_text(draft.replace("tone: {column: tone}", ordered))
     assert run_everything(tmp_path) == 0
     for file in (tmp_path / "reports/s/tables").glob("*.csv"):
         if "estimate" in (found := pd.read_csv(file)):

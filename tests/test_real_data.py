@@ -68,7 +68,7 @@ def test_dark_skin_cannot_pass_on_eleven_photos(pad):
 
 def test_fitzpatrick17k_and_its_overlap_with_pad_have_their_known_sizes(workspace, data):
     cohort = load_cohort(load_study("fitzpatrick17k", workspace, data))
-    assert len(cohort) + cohort.excluded["reason"].str.startswith("photo").sum() == 16_012
+    assert len(cohort) + len(cohort.without_photo) == 16_012
     external = load_cohort(external_study(load_study("pad-ufes-20", workspace, data)))
     assert (len(external), (external.subgroups["tone"] == "dark").sum()) == (1842, 157)
 

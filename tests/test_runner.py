@@ -133,3 +133,23 @@ def test_row_order_changes_no_byte_of_the_report(tmp_path, small):
     assert run(tmp_path, "reports", study, "--force") == 0
     assert tree_digest(tmp_path / "reports") == before
     assert results(tmp_path, "mine", "counts")["found"][0] == len(table)
+
+
+def test_a_table_edited_during_the_run_stops_it(tmp_path, small, capsys):
+    edit = (
+        f"table = Path({str(tmp_path / 'cohort.csv')!r}); "
+        "table.write_text(table.read_text().replace('leg', 'arm'))"
+    )
+    add_notebook(tmp_path, "first", edit)
+    assert run(tmp_path, "reports", small(notebooks={"first": None})) == 1
+    assert "changed during the run" in capsys.readouterr().err
+    assert not (tmp_path / "reports").exists()
+
+
+def test_a_folder_that_we_did_not_make_is_never_lost(tmp_path, toy):
+    (folder := tmp_path / "reports/mine").mkdir(parents=True)
+    (folder / "thesis.txt").write_text("mine")
+    assert run(tmp_path, "reports", toy()) == 1
+    (folder / "index.html").touch()
+    assert run(tmp_path, "reports", toy()) == 0
+    assert (tmp_path / "build/mine/replaced-report/thesis.txt").read_text() == "mine"

@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 from conftest import write_study
+from openpyxl import Workbook
 
 from helpers.errors import AuditError
 from helpers.loading import load_cohort
@@ -146,3 +147,33 @@ def test_formulas_are_defused_and_read_back(tmp_path):
     write_csv(table, tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_text().splitlines()[:2] == ["'=label,value", "'=1+1,-1.5"]
     assert read_csv(tmp_path / "t.csv", []).to_dict() == table.to_dict()
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between(load):
+    with pytest.raises(AuditError, match="line 3: a quote"):
+        load(CLEAN.replace(",NA", ',"NA').replace("6,arm", '6,"arm'))
+
+
+def test_a_join_keeps_ids_with_slashes_apart(load, tmp_path):
+    (tmp_path / "more.csv").write_text("patient,age\nA/7,50\n")
+    text = CLEAN.replace(",07,", ",A/7,").replace(",7,", ",B/7,")
+    with pytest.raises(AuditError, match=r"no match .*'B/7'"):
+        load(text, join=[{"table": "more.csv", "key": "patient"}])
+
+
+def test_an_excluded_patient_is_not_named(load):
+    text = CLEAN + "".join(f"1{n},P{n},nv,1,False,1,arm\n" for n in range(9))
+    assert "P3" not in load(text, exclude={"patient": "P3"}).excluded["reason"].item()
+
+
+def test_merged_cells_are_filled_and_uncalculated_formulas_refused(load, tmp_path):
+    book = Workbook()
+    for line in CLEAN.splitlines():
+        book.active.append(line.split(","))
+    book.active.merge_cells("B2:B3")
+    book.save(tmp_path / "t.xlsx")
+    assert load(table="t.xlsx").digest == load(CLEAN).digest
+    book.active["D5"] = "=2+2"
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(AuditError, match=r"'size'.*line 5"):
+        load(table="t.xlsx")

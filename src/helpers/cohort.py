@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import sha256
 from typing import Self
 
 import pandas as pd
 
 from helpers.cache import digest
-from helpers.photos import SIDE, Photos
+from helpers.photos import FAULTS, SIDE, Photos
+from helpers.privacy import FEWEST_PATIENTS
 from helpers.splits import stratified_folds
 from helpers.study import Study
 
@@ -38,6 +40,12 @@ class Cohort:
     def classes(self) -> list[str]:
         return list(self.rows["label"].cat.categories)
 
+    def classes_to_plot(self, most: int = 12) -> list[str]:
+        """The commonest classes, without any that has too few patients to show."""
+        sizes = self.rows["patient_id"].groupby(self.rows["label"], observed=True).nunique()
+        shown = sizes[sizes >= FEWEST_PATIENTS].nlargest(most).index
+        return [name for name in self.classes if name in shown]
+
     @property
     def malignant(self) -> list[str]:
         cancers = set(self.rows["label"][self.rows["cancer"]])
@@ -53,10 +61,11 @@ class Cohort:
 
     @property
     def supports(self) -> set[str]:
+        tone = self.study.spec.cohort.subgroups.get("tone")
         has = {
             "photos": "photo" in self.rows,
             "fields": not self.fields.columns.empty,
-            "tone": "tone" in self.subgroups,
+            "tone": tone and (tone.groups or tone.bins),  # the order of a scale is never guessed
         }
         return {name for name, present in has.items() if present}
 
@@ -76,9 +85,13 @@ class Cohort:
             notes.append(
                 f"The photos used here are reduced copies, {side:.0f} px on the short side."
             )
-        if absent := self.excluded["reason"].str.startswith("photo").sum():
+        if absent := len(self.without_photo):
             notes.append(f"This is a part of the data set: {absent:,} rows lack a usable photo.")
         return notes
+
+    @property
+    def without_photo(self) -> pd.DataFrame:
+        return self.excluded[self.excluded["reason"].isin(FAULTS)]
 
     @property
     def photos(self) -> Photos:
@@ -113,7 +126,15 @@ class Cohort:
             shuffled.groupby("label", observed=True).head(per_class).index.sort_values()
         )
 
+    @property
+    def inputs_digest(self) -> str:
+        return digest(self.digest, self.study.spec.model_dump(exclude={"notebooks"}))
+
     @cached_property
     def digest(self) -> str:
         frames = [getattr(self, name) for name in (*FRAMES, "excluded", "imported")]
-        return digest([frame.to_csv(index=False, lineterminator="\n") for frame in frames])
+        return digest([(list(frame), _row_hashes(frame)) for frame in frames])
+
+
+def _row_hashes(frame: pd.DataFrame) -> str:
+    return sha256(pd.util.hash_pandas_object(frame).to_numpy().tobytes()).hexdigest()

@@ -1,6 +1,7 @@
 """What each `lesion-audit` subcommand does."""
 
 import argparse
+import json
 import re
 import shlex
 import shutil
@@ -148,6 +149,10 @@ def audit(options: argparse.Namespace) -> int:
     ):
         raise AuditError(f"'{name}' is the name of another report. Give another with --name.")
     text = audit_study(options, file)
+    if file.exists() and not options.name:
+        tables = {json.loads(each)["cohort"]["table"] for each in (text, file.read_text("utf-8"))}
+        if len(tables) > 1:
+            raise AuditError(f"The report '{name}' is of another file. Give this one a --name.")
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text, "utf-8")
     study = load_study(str(file), Path.cwd())

@@ -30,14 +30,8 @@ def new_study(options: Namespace) -> str:
     label = read_label(table, spec)
     columns = table.drop(columns=[*spec.label_columns, *spec.id_columns])
     markers = _present(columns, UNKNOWN_WORDS)
-    # NA among numbers can only be a gap. Among categories alone it may be an answer.
-    numeric = [
-        n
-        for n in columns
-        if _kind(_without(columns[n], markers + values.MISSING_WORDS)) != "category"
-    ]
-    gaps = _present(columns[numeric], values.MISSING_WORDS)
-    answers = columns.apply(_without, words=markers + gaps)
+    gaps = _written_gaps(columns.apply(_without, words=markers))
+    answers = columns.apply(lambda column: _without(column, markers + gaps.get(column.name, [])))
     subgroups = block.pop("subgroups", {})
 
     lines = [
@@ -56,9 +50,14 @@ def new_study(options: Namespace) -> str:
     if "lesion_id" in block:
         lines.append("  one_case_a_lesion: false # true pools a lesion's photos and scores it once")
     lines.append(f"  unknown: {_yaml(markers)} # answers that mean 'not known'")
-    lines.append(f"  blank: {_yaml(gaps)} # text that stands for an empty cell")
+    if gaps:
+        lines.append(
+            "  recode: # read as empty cells; remove a line where the word is a real answer"
+        )
+        lines += [f"    {_yaml(n)}: {_yaml(dict.fromkeys(words, ''))}" for n, words in gaps.items()]
     fields = [_field_line(name, answers[name], label) for name in answers]
-    has_fields = any(not line.lstrip().startswith("#") for line in fields)
+    used = [n for n, line in zip(answers, fields, strict=True) if not line.lstrip().startswith("#")]
+    has_fields = bool(used)
     lines += [
         "  fields:"
         + ("" if has_fields else " {}")
@@ -77,14 +76,10 @@ def new_study(options: Namespace) -> str:
             "views: [{}, {rotation: 180, zoom: 1.6}]",
             "",
         ]
-    complete = (
-        (columns[[n for n, line in zip(answers, fields, strict=True) if "#" not in line[:6]]] != "")
-        .all(axis=1)
-        .sum()
-    )
+    complete = (answers[used] != "").all(axis=1).sum()
     lines += [
         "notebooks:",
-        *_notebook_lines("photos" in block, has_fields, "tone" in subgroups, complete),
+        *_notebook_lines("photos" in block, has_fields, complete),
     ]
     return "\n".join(lines) + "\n"
 
@@ -105,6 +100,21 @@ def _present(table: pd.DataFrame, words: list[str]) -> list[str]:
     return sorted(
         {text for _, column in table.items() for text in column[values.among(column, words)]}
     )
+
+
+def _written_gaps(table: pd.DataFrame) -> dict[str, list[str]]:
+    """The columns in which words such as NA stand for an empty cell, with those words.
+
+    Among numbers NA can only be a gap. Among categories it may be North America, so it is taken as
+    a gap only if those rows have gaps among their numbers too.
+    """
+    marked = {name: values.among(column, values.MISSING_WORDS) for name, column in table.items()}
+    marked = {name: rows for name, rows in marked.items() if rows.any()}
+    certain = [n for n, rows in marked.items() if _kind(table[n][~rows]) != "category"]
+    gappy = pd.DataFrame({name: marked[name] for name in certain}, table.index).any(axis=1)
+    return {
+        n: sorted(set(table[n][rows])) for n, rows in marked.items() if gappy[rows].mean() > 0.9
+    }
 
 
 def _without(column: pd.Series, words: list[str]) -> pd.Series:
@@ -164,7 +174,7 @@ def _subgroup_lines(answers: pd.DataFrame, asked: dict[str, Any]) -> Iterator[st
     for name, subgroup in asked.items():
         yield f"    {_yaml(name)}: {_yaml(subgroup)}"
     for name, column in answers.items():
-        if re.search(TONE_NAME, name) and "tone" not in asked:
+        if re.search(TONE_NAME, name):
             levels = values.natural_order(set(values.categories(column)) - {""})
             yield f"    # {_yaml(name)} looks like skin tone, with the values {_yaml(levels[:20])}."
             yield "    # Scales run both ways, so sort the values yourself, lightest group first."
@@ -180,7 +190,7 @@ def _subgroup_lines(answers: pd.DataFrame, asked: dict[str, Any]) -> Iterator[st
             yield f"    {_yaml(name)}: {_yaml({'column': name, 'bins': [45, 60, 75]})}"
 
 
-def _notebook_lines(photos: bool, fields: bool, tone: bool, complete: int) -> Iterator[str]:
+def _notebook_lines(photos: bool, fields: bool, complete: int) -> Iterator[str]:
     notebooks = {
         "01_data_profile": (True, ""),
         "02_feature_randomization": (
@@ -191,8 +201,14 @@ def _notebook_lines(photos: bool, fields: bool, tone: bool, complete: int) -> It
         "04_missingness_sweep": (photos and fields, "photos and fields"),
         "05_subgroup_breakdown": (photos or fields, "a model to audit"),
         "06_rebalancing": (photos or fields, "photos or fields"),
-        "07_cost_aware_training": (photos and tone, "photos and a subgroup named tone"),
-        "08_robustness_saliency": (photos and tone, "photos and a subgroup named tone"),
+        "07_cost_aware_training": (
+            False,
+            "photos, and a subgroup named tone with its groups in order",
+        ),
+        "08_robustness_saliency": (
+            False,
+            "photos, and a subgroup named tone with its groups in order",
+        ),
     }
     for name, (supported, needs) in notebooks.items():
         yield f"  {name}:" if supported else f"  # {name}: # needs {needs}"

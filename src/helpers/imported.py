@@ -24,6 +24,13 @@ def read_imported(sheet: Sheet, rows: pd.DataFrame, spec: Imported) -> pd.DataFr
     scores = sheet.read(dict.fromkeys(spec.score, lambda name: _filled_numbers(table[name])))
     sheet.refuse()
     by_class = columns_by_class(spec.score, classes)
+    # With classes 0 and 1, model_0 and model_1 could as well be two models.
+    numbered = all(name.isdecimal() for name in classes)
+    if by_class and numbered and not np.allclose(scores.sum(axis=1), 1, atol=0.05):
+        raise AuditError(
+            f"{listing(spec.score)} are numbered like the classes, but do not sum to 1. "
+            "If they are models, rename them; if classes, give probabilities."
+        )
     models = ["model"] if by_class else spec.score or spec.predicted
     if spec.predicted and len(spec.predicted) != len(models):
         raise AuditError(

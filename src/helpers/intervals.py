@@ -103,7 +103,7 @@ class Bootstrap:
         for (key, measure), value, row in zip(scorer.measures.items(), values, draws, strict=True):
             images = measure.rows.sum() if repeats is None else _distinct(repeats[measure.rows])
             counts = int(images), _distinct(scorer.patient[measure.rows])
-            withheld = counts[1] < FEWEST_PATIENTS
+            withheld = _fewest(measure, scorer.patient, found) < FEWEST_PATIENTS
             found[key] = Estimate(float(value), row, *counts, measure.kind, withheld=withheld)
             if not np.isnan(value):
                 few = _few(measure, float(value), scorer.patient, found)
@@ -113,6 +113,15 @@ class Bootstrap:
 
 def _distinct(codes: np.ndarray) -> int:
     return int(np.count_nonzero(np.bincount(codes)))
+
+
+def _fewest(measure: Measure, patient: np.ndarray, found: dict[Key, Estimate]) -> int:
+    """How few patients this estimate could be said to describe."""
+    if measure.positive is not None:
+        return min(_distinct(patient[side]) for side in (measure.positive, ~measure.positive))
+    if len(measure.parts) == 2 and any(found[key].withheld for key in measure.parts):
+        return 0
+    return _distinct(patient[measure.rows])
 
 
 def _few(

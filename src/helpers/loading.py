@@ -28,6 +28,7 @@ def load_cohort(study: Study) -> Cohort:
         raise AuditError(f"{study.name}: {study.how_to_get_data()}")
     needed = list(dict.fromkeys([*spec.columns, *(given.columns if given else [])]))
     sheet = Sheet(study.folder, spec.table, spec.join, needed)
+    sheet.ids = spec.id_columns
     _tidy(sheet.cells, spec)
     filtered = sheet.narrow(spec.where, spec.exclude)
     table = sheet.cells
@@ -48,12 +49,13 @@ def load_cohort(study: Study) -> Cohort:
     kept = reason == ""
     excluded = subgroups.assign(label=rows["label"], reason=reason)[~kept].astype(object)
     excluded = pd.concat([excluded, filtered.to_frame("reason")])
-    excluded = excluded.sort_values(list(excluded)).reset_index(drop=True)
     rows = rows[kept].sort_values("image_id")
     imported = pd.DataFrame({"model": []})
     if given:
         imported = read_imported(sheet, rows, given)
-    rows = _finish(rows, spec, sheet)
+    images, rows = rows.index, _finish(rows, spec, sheet)
+    pooled = pd.DataFrame({"reason": "pooled into its lesion"}, images.difference(rows.index))
+    excluded = pd.concat([excluded, pooled]).sort_values(list(excluded)).reset_index(drop=True)
     used = [*spec.label_columns, *spec.id_columns, *spec.fields, *(given.columns if given else [])]
     others = table.drop(columns=used).apply(values.canonicals)
     frames = [

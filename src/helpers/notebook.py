@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from helpers.cohort import Cohort
 from helpers.errors import AuditError, refuse, suggestion
 from helpers.steps import RUN_VARIABLE, Step
 from helpers.study import Study, available
@@ -16,7 +17,7 @@ from helpers.study import Study, available
 LACKS = {
     "photos": "photos",
     "fields": "record fields",
-    "tone": "skin tone",
+    "tone": "ordered groups of skin tone",
     "external": "a second cohort",
 }
 KINDS = {
@@ -82,14 +83,14 @@ def _parameter_faults(usual: dict[str, Any], given: dict[str, Any]) -> list[str]
 
 
 def execute(
-    source: Path, study: Study, supports: set[str], step: Step, earlier: Sequence[Step]
+    source: Path, cohort: Cohort, supports: set[str], step: Step, earlier: Sequence[Step]
 ) -> None:
     """Run the notebook into `step`, or raise with the cause and where the whole log is."""
     import jupytext  # these take a second to import, which a run with nothing to do is spared
     import nbformat
     import papermill
 
-    notebook = jupytext.read(source)
+    study, notebook = cohort.study, jupytext.read(source)
     notebook.cells = _supported(notebook.cells, supports)
     nbformat.write(notebook, step.executed)
     run: dict[str, Any] = {
@@ -99,6 +100,7 @@ def execute(
         "step": step.folder,
     }
     run |= {"earlier": [each.folder for each in earlier], "scheduler": study.scheduler}
+    run["inputs"] = cohort.inputs_digest
     context = json.dumps(run, default=str)
     before = os.environ.copy()
     os.environ.update(KERNEL_ENVIRONMENT | {RUN_VARIABLE: context})

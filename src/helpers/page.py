@@ -30,10 +30,12 @@ class Page:
 
     def __init__(self, study: str, notebook: str, parameters: Mapping[str, Any]) -> None:
         plots.use_style()
+        self._expected_inputs = None
         if run := os.environ.get(RUN_VARIABLE):
             given = json.loads(run)
             data = given["data"] and Path(given["data"])
             self.study = load_study(given["file"], Path(given["root"]), data, given["scheduler"])
+            self._expected_inputs = given["inputs"]
             self.step = Step(Path(given["step"]))
             self.earlier = [Step(Path(folder)) for folder in given["earlier"]]
         else:
@@ -59,12 +61,15 @@ class Page:
 
     @cached_property
     def cohort(self) -> Cohort:
-        return with_near_duplicates(load_cohort(self.study))
+        cohort = load_cohort(self.study)
+        if self._expected_inputs not in (None, cohort.inputs_digest):
+            raise AuditError("The study file or the data changed during the run. Run it again.")
+        return with_near_duplicates(cohort)
 
     def bootstrap(self, cohort: Cohort | None = None) -> Bootstrap:
         cohort = self.cohort if cohort is None else cohort
         patients = cohort.rows["patient_id"]
-        return Bootstrap(patients, cohort.malignant, self.spec.resamples, self.spec.seed)
+        return Bootstrap(patients, self.cohort.malignant, self.spec.resamples, self.spec.seed)
 
     say = staticmethod(show.text)
     source = staticmethod(show.source)

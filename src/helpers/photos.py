@@ -16,6 +16,11 @@ from helpers.alterations import alter
 from helpers.cache import ArrayStore, digest, file_digest
 from helpers.progress import progress
 
+MISSING, UNREADABLE, AMBIGUOUS = FAULTS = (
+    "photo not found",
+    "photo unreadable",
+    "photo name used by different files",
+)
 SIDE = 224
 MOST_PIXELS = 150_000_000
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
@@ -23,11 +28,14 @@ SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", 
 RECIPE = f"whole-frame-{SIDE}-bicubic-v2"
 
 
+def without_extension(name: str) -> str:
+    """Only a photo's extension goes; other dots are part of the name."""
+    start, dot, ending = name.rpartition(".")
+    return start if dot + ending.lower() in SUFFIXES else name
+
+
 def stem(name: str) -> str:
-    """A photo's name without folders or a photo's extension. Other dots are part of it."""
-    file = normalize("NFC", name).replace("\\", "/").rpartition("/")[2]
-    start, dot, ending = file.rpartition(".")
-    return start if dot + ending.lower() in SUFFIXES else file
+    return without_extension(normalize("NFC", name).replace("\\", "/").rpartition("/")[2])
 
 
 def find(folder: Path) -> dict[str, list[Path]]:
@@ -96,7 +104,7 @@ class Photos:
         def row(paths: list[Path]) -> tuple[str, int, str]:
             if len(different := {content[path] for path in paths}) == 1:
                 return rows[different.pop()]
-            return "", 0, "photo name used by different files" if paths else "photo not found"
+            return "", 0, AMBIGUOUS if paths else MISSING
 
         return pd.DataFrame(map(row, candidates), columns=["photo", "side", "fault"])
 
@@ -118,7 +126,7 @@ class Photos:
                 good = {key: result for key, result in results if result}
                 self._pixels.write({photo: pixels for photo, pixels, _ in good.values()})
                 self._decoded.write({key: np.array([r[0], r[2]]) for key, r in good.items()})
-        bad = dict.fromkeys(self._decoded.missing(files), ("", 0, "photo unreadable"))
+        bad = dict.fromkeys(self._decoded.missing(files), ("", 0, UNREADABLE))
         keys = [key for key in files if key not in bad]
         stored = zip(keys, self._decoded.read(keys), strict=True)
         return bad | {key: (str(photo), int(side), "") for key, (photo, side) in stored}

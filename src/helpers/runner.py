@@ -38,6 +38,8 @@ def run_study(study: Study, only: str | None = None, force: bool = False) -> Pat
     sources = notebook.sources(study)
     if only and only not in sources:
         raise AuditError(f"{study.name} has no notebook '{only}'. {suggestion(only, sources)}")
+    if any(study.reports.glob("*")) and not (study.reports / "index.html").exists():
+        raise AuditError(f"{study.reports} is not a report, and would be replaced. Move it away.")
     study.build.mkdir(parents=True, exist_ok=True)
     with _lock(study):
         cohort = load_cohort(study)
@@ -59,7 +61,7 @@ def run_study(study: Study, only: str | None = None, force: bool = False) -> Pat
             if (force and wanted) or (not fresh and (wanted or name == "summary")):
                 provenance = _provenance(cohort, common, source, parameters)
                 supports = cohort.supports | ({"external"} if second else set())
-                _run(source, study, supports, earlier, {"stamp": stamp, "provenance": provenance})
+                _run(source, cohort, supports, earlier, {"stamp": stamp, "provenance": provenance})
             elif fresh:
                 print(f"  {name}: up to date")
             else:
@@ -92,8 +94,7 @@ def _common_inputs(cohort: Cohort) -> dict[str, Any]:
     return {
         "helpers": digest(tree_digest(PACKAGE, "*.py"), tree_digest(PACKAGE / "templates")),
         "versions": {"Python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
-        "settings": study.spec.model_dump(exclude={"notebooks"}),
-        "cohort": cohort.digest,
+        "inputs": cohort.inputs_digest,
         "files": [file_digest(f) for f in [*study.weights.values(), *own_code] if f.is_file()],
     }
 
@@ -106,7 +107,7 @@ def _second_cohort(study: Study, source: Path) -> str | None:
     if not other.has_data:
         print(f"  {source.stem}: the external test is skipped, {other.how_to_get_data()}")
         return None
-    return digest(load_cohort(other).digest, other.spec.model_dump(exclude={"notebooks"}))
+    return load_cohort(other).inputs_digest
 
 
 def _provenance(
@@ -128,12 +129,16 @@ def _provenance(
 
 
 def _run(
-    source: Path, study: Study, supports: set[str], earlier: Sequence[Step], record: dict[str, Any]
+    source: Path,
+    cohort: Cohort,
+    supports: set[str],
+    earlier: Sequence[Step],
+    record: dict[str, Any],
 ) -> None:
     print(f"  {source.stem}: running", flush=True)
     started = time.monotonic()
-    with staged(Step.of(study, source.stem).folder) as folder:
-        notebook.execute(source, study, supports, Step(folder), earlier)
+    with staged(Step.of(cohort.study, source.stem).folder) as folder:
+        notebook.execute(source, cohort, supports, Step(folder), earlier)
         Step(folder).finish(record | {"title": notebook.title(source)})
     print(f"  {source.stem}: done in {time.monotonic() - started:.0f} s", flush=True)
 
@@ -151,6 +156,9 @@ def _publish(cohort: Cohort, steps: Sequence[Step], outdated: Sequence[str]) -> 
         return
     from helpers.render import render  # slow to import
 
+    if study.reports.exists() and not marker.exists():
+        _copy(study.reports, kept := study.build / "replaced-report")
+        print(f"  the report that was here came from elsewhere; it is kept in {kept}")
     with staged(study.reports) as reports, staged(copies[1]) as rows, staged(copies[2]) as photos:
         for step in steps:
             (reports / step.page).write_text(render(step, steps, outdated, study), "utf-8")

@@ -218,6 +218,8 @@ class StudySpec(Block):
 
     @model_validator(mode="after")
     def names_agree(self) -> Self:
+        if self.predictions and self.cohort.one_case_a_lesion:
+            raise ValueError("predictions made elsewhere cannot be pooled by lesion")
         if taken := [name for name in self.models if name in BUILT_IN_MODELS]:
             raise ValueError(f"models: '{taken[0]}' is the name of a built-in model")
         for name in [*self.ledger, *(self.external.fields.values() if self.external else [])]:

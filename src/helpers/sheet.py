@@ -7,7 +7,7 @@ import pandas as pd
 
 from helpers import values
 from helpers.errors import AuditError, listing, refuse, suggestion
-from helpers.photos import stem
+from helpers.photos import without_extension
 from helpers.schema import Join
 from helpers.tables import read_table
 from helpers.values import CellError
@@ -23,6 +23,7 @@ class Sheet:
         optional: Sequence[str] = (),
     ) -> None:
         self.name = Path(table).name
+        self.ids: Sequence[str] = ()
         self.problems: list[str] = []
         keys = [join.on or join.key for join in joins]
         self.cells = read_table(folder / table, keys if joins else needed, needed)
@@ -39,7 +40,7 @@ class Sheet:
 
     def _join(self, path: Path, join: Join, needed: Sequence[str]) -> None:
         def key(column: pd.Series) -> pd.Series:
-            return values.canonicals(column.map(stem))
+            return values.canonicals(column.map(without_extension))
 
         other = read_table(path, [join.key], needed)
         ours = key(self.cells[join.on or join.key])
@@ -72,12 +73,11 @@ class Sheet:
             if not (kept := values.selected(column, wanted)).any():
                 hint = suggestion(wanted[0], column.unique())
                 raise AuditError(f"No row has {name} = {listing(wanted)}. {hint}")
-            reasons[~kept & (reasons == "")] = f"{name} is not {listing(wanted, 3)}"
+            reasons[~kept & (reasons == "")] = f"{name} is not {self._told(name, wanted)}"
         for name, unwanted in exclude.items():
             for value in unwanted:
-                reasons[values.selected(self.cells[name], [value]) & (reasons == "")] = (
-                    f"{name} is {value or 'blank'}"
-                )
+                gone = values.selected(self.cells[name], [value]) & (reasons == "")
+                reasons[gone] = f"{name} is {self._told(name, [value or 'blank'])}"
         self.cells = self.cells[reasons == ""].copy()
         if self.cells.empty:
             raise AuditError(f"The filters leave no row of {self.name}.")
@@ -85,6 +85,11 @@ class Sheet:
             self._fault(cells[cells.index.isin(self.cells.index)], f"has no match in {file}")
         self.refuse()
         return reasons[reasons != ""]
+
+    def _told(self, column: str, listed: list[str]) -> str:
+        """Reasons are published, so what may be an id is not spelled out."""
+        many = column in self.ids or self.cells[column].nunique() > max(len(self.cells) / 10, 6)
+        return "among those listed in the study file" if many else listing(listed, 3)
 
     def read(self, readers: dict[str, Callable[[str], pd.Series]]) -> pd.DataFrame:
         """Run every reader, noting faults rather than stopping, so that all are told at once."""

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -78,17 +79,21 @@ def _text_rows(path: Path, needed: Sequence[str]) -> Rows:
     except UnicodeDecodeError:
         raise AuditError(f"{path.name} is not UTF-8. Save it as 'CSV UTF-8' or as xlsx.") from None
     top = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]
+    rows: Rows = []
     try:
         separator = max(
             ",;\t|", key=lambda s: _best_fit([*enumerate(csv.reader(top, delimiter=s))], needed)
         )
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        reader = csv.reader(
+            io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True
+        )
+        for cells in reader:
+            rows.append((reader.line_num, [cell.strip() for cell in cells]))
     except csv.Error as error:
-        raise AuditError(f"{path.name} is not a readable table: {error}.") from None
-    if rows and any(cell.count("\n") and cell.count(separator) > 2 for cell in rows[-1][1]):
-        line = rows[-2][0] + 1 if len(rows) > 1 else 1
-        raise AuditError(f"{path.name}, line {line}: a quote is opened and never closed.")
+        line = rows[-1][0] + 1 if rows else 1
+        raise AuditError(
+            f"{path.name}, line {line}: a quote may not be closed ({error})."
+        ) from None
     return rows
 
 
@@ -97,19 +102,31 @@ def _workbook_rows(path: Path, needed: Sequence[str]) -> Rows:
 
     try:
         workbook = load_workbook(path, data_only=True)
+        formulas = load_workbook(path)
     except (BadZipFile, KeyError) as error:
         raise AuditError(f"{path.name} is not a readable workbook: {error}.") from None
     sheets = {
-        sheet.title: [
-            (row[0].row, [_cell_text(c.value, c.number_format) for c in row]) for row in sheet
-        ]
-        for sheet in workbook.worksheets
+        sheet.title: _sheet_rows(sheet, formulas[sheet.title]) for sheet in workbook.worksheets
     }
     fits = {title: _best_fit(rows, needed)[0] for title, rows in sheets.items()}
     best = [title for title, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1 and fits[best[0]]:
         raise AuditError(f"{path.name}: sheets {listing(best)} each hold the columns. Keep one.")
     return sheets[best[0]]
+
+
+def _sheet_rows(sheet: Any, formulas: Any) -> Rows:
+    """Cells that only look empty are filled in, or marked so that they are refused where used."""
+    rows = [[_cell_text(cell.value, cell.number_format) for cell in row] for row in sheet]
+    for cell in (cell for row in formulas for cell in row if cell.data_type == "f"):
+        stored = sheet[cell.coordinate]
+        if stored.value is None and stored.data_type != "str":  # never calculated
+            rows[cell.row - 1][cell.column - 1] = "#VALUE!"
+    for merged in sheet.merged_cells.ranges:  # a value merged down a column is every row's
+        column = merged.min_col - 1
+        for row in rows[merged.min_row : merged.max_row]:
+            row[column] = rows[merged.min_row - 1][column]
+    return list(enumerate(rows, 1))
 
 
 def _cell_text(value: object, number_format: str) -> str:

@@ -81,7 +81,10 @@ def booleans(column: pd.Series) -> pd.Series:
 
 def categories(column: pd.Series, preferred: Iterable[str] = ()) -> pd.Series:
     """One spelling for each category: the preferred one, or else the commonest."""
-    refuse_cells(column[column.str.fullmatch(SPREADSHEET_ERROR)], "a spreadsheet's error code")
+    refuse_cells(
+        column[column.str.fullmatch(SPREADSHEET_ERROR)],
+        "a spreadsheet's error code, or a formula that was never calculated",
+    )
     column = column.map({text: _tidied(text) for text in column.unique()})
     rarest_first = column.value_counts().sort_index().sort_values(kind="stable").index
     spelling = {canonical(text): text for text in rarest_first}

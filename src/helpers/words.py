@@ -5,8 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from helpers.privacy import FEWEST_PATIENTS
-
 METRIC_NAMES = {
     "macro_f1": "macro-F1",
     "macro_auroc": "macro AUROC",
@@ -44,7 +42,7 @@ def given(value: float | None, style: str = ".3f") -> str:
 def interval(row: pd.Series, style: str = ".3f") -> str:
     """An estimate with its limits, such as 0.751 (0.722 to 0.780)."""
     if np.isnan(row["estimate"]):
-        return "too few" if 0 < row["n_patients"] < FEWEST_PATIENTS else "undefined"
+        return "too few" if row["n_patients"] else "undefined"
     if np.isnan(row["low"]):
         return f"{number(row['estimate'], style)} (no interval)"
     estimate, low, high = (number(row[name], style) for name in ("estimate", "low", "high"))
