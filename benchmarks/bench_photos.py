@@ -67,8 +67,9 @@ def ours(paths: list[Path], backbone: str, base: Study) -> np.ndarray:
 
 
 def small_files(base: Study) -> list[Path]:
+    names = load_cohort(base).rows["image_id"]
     found = photos.find(base.folder)
-    return [found[photos.stem(name).casefold()][0] for name in load_cohort(base).rows["image_id"]]
+    return [found[photos.stem(name).casefold()][0] for name in names]
 
 
 def full_size_files(small: list[Path], folder: Path, count: int) -> list[Path]:
@@ -89,20 +90,22 @@ def rows(root: Path) -> Iterator[Row]:
     base = study(root)
     small = small_files(base)[:640]
     sets = {"small": small, "full-size": full_size_files(small, root / "large", 240)}
+    # The peers go first: our side tunes this process's allocator, which they would inherit.
+    peers = {}
     for backbone in BACKBONES:
         export(backbone, model := root / "model.onnx")
+        works = {
+            "timm fp32 `DataLoader` loop": plain,
+            "ONNX Runtime fp32": partial(onnx, model=model),
+        }
         for size, paths in sets.items():
-            seconds, found = timed(partial(ours, paths, backbone, base))
-            for peer, work in {
-                "timm fp32 `DataLoader` loop": plain,
-                "ONNX Runtime fp32": partial(onnx, model=model),
-            }.items():
-                theirs, expected = timed(partial(work, paths, backbone))
-                alike = torch.cosine_similarity(torch.tensor(found).float(), torch.tensor(expected))
-                assert alike.median() > 0.995, alike.median()
-                yield (
-                    f"{len(paths)} {size} photos, `{backbone.partition('.')[0]}`",
-                    peer,
-                    theirs,
-                    seconds,
-                )
+            peers[backbone, size] = {
+                n: timed(partial(w, paths, backbone)) for n, w in works.items()
+            }
+    for (backbone, size), results in peers.items():
+        seconds, found = timed(partial(ours, sets[size], backbone, base))
+        for peer, (theirs, expected) in results.items():
+            alike = torch.cosine_similarity(torch.tensor(found).float(), torch.tensor(expected))
+            assert alike.median() > 0.995, alike.median()
+            work = f"{len(sets[size])} {size} photos, `{backbone.partition('.')[0]}`"
+            yield work, peer, theirs, seconds

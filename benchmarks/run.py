@@ -16,8 +16,8 @@ import bench_study
 
 PARTS = {
     "intervals": bench_intervals.rows,
-    "features": bench_photos.rows,
     "study": bench_study.rows,
+    "features": bench_photos.rows,
 }
 
 if __name__ == "__main__":

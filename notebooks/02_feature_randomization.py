@@ -212,7 +212,7 @@ def score(tables, protocol, metrics=("auroc", "macro_auroc")):
     if protocol == "patients":  # seeds are averaged, and their spread widens the interval
         return page.bootstrap(cohort).evaluate(tables, metrics, ["arm", "seed"]).mean_over("seed")
     by_image = {a: pooled(tables, a).assign(patient_id=lambda t: t["image_id"]) for a in arms}
-    images = Bootstrap(by_image["all_random"]["image_id"], (), page.spec.resamples, seed)
+    images = Bootstrap(by_image["all_random"]["image_id"], (), cohort.resamples, seed)
     return images.evaluate(by_image, metrics, "arm")
 
 

@@ -59,7 +59,7 @@ pilot_features = image_features(cohort, pilot_backbone)
 def pilot(draw):
     """Test predictions of the pilot's three models, for one draw of images and folds."""
     few = cohort.sample(pilot_per_class, draw)
-    model = models.logistic("balanced")
+    model = models.logistic(C=1, class_weight="balanced")
     small = {"photo": pilot_features, "folds": first_only(few.split(draw)), "balanced": True}
     fits = {
         "image": cross_fit(model, few, **small),

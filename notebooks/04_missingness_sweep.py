@@ -76,7 +76,7 @@ pilot_features = image_features(cohort, pilot_backbone)
 def pilot(draw):
     """Test predictions by model and level, for one draw of images, folds and masks."""
     few = cohort.sample(pilot_per_class, draw)
-    model = models.logistic("balanced")
+    model = models.logistic(C=1, class_weight="balanced")
     small = {
         "photo": pilot_features,
         "fields": few.fields,
@@ -174,14 +174,14 @@ scenarios = {
 scenarios |= {(name, 1.0): hide(fields, members) for name, members in blocks.items()}
 scenarios |= {(f"field: {name}", 1.0): hide(fields, [name]) for name in fields}
 for attribute, groups in cohort.subgroups.items():
-    for group in groups.value_counts().index.drop(NOT_RECORDED, errors="ignore")[:4].sort_values():
+    sizes = groups.value_counts().drop(NOT_RECORDED, errors="ignore")
+    for group in sizes.index[sizes > 0][:4].sort_values():
         members = fields[groups == group]
         scenarios[f"patients: {attribute} {group}", 0.0] = members
         scenarios[f"patients: {attribute} {group}", 1.0] = hide(members, everything)
 
 
-def face(name, records):
-    table = fits[name].predict(records)
+def with_flips(name, table):
     was_found = recorded[name]["predicted"].isin(cohort.malignant)[table.index]
     flipped = was_found & ~table["predicted"].isin(cohort.malignant)
     return table.assign(
@@ -201,9 +201,8 @@ metrics = [
 keys = ["model", "scenario", "hidden"]
 sweep = bootstrap.evaluate({}, metrics, keys)
 for name in fits:  # a model at a time, to bound memory
-    faced = {
-        (name, *key): face(name, records) for key, records in scenarios.items() if len(records)
-    }
+    tables = fits[name].predict_each(scenarios)
+    faced = {(name, *key): with_flips(name, table) for key, table in tables.items()}
     sweep += bootstrap.evaluate(faced, metrics, keys)
 results = sweep.table
 page.save(results, "missingness")

@@ -1,6 +1,8 @@
 """Load a timm backbone, and run it on the best hardware at hand."""
 
+import ctypes
 import hashlib
+import platform
 import re
 from pathlib import Path
 from typing import Any
@@ -47,6 +49,20 @@ def load_backbone(name: str, file: Path | None = None) -> Any:
             f"Could not load the weights of {name} ({type(error).__name__}: {error}). Check the "
             f"connection to huggingface.co, or name a local file under `weights` in the study file."
         ) from error
+
+
+def for_inference(network: Any, device: torch.device, dtype: torch.dtype) -> None:
+    network.to(device, dtype, memory_format=torch.channels_last)
+    if device.type != "cpu":
+        return
+    for module in network.modules():
+        if dtype == torch.bfloat16 and hasattr(module, "fused_attn"):
+            module.fused_attn = False  # in bf16 on a CPU, two plain products are quicker
+    if platform.libc_ver()[0] == "glibc":
+        # It otherwise hands each large tensor back to the system, which can halve a network's speed.
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def weights_digest(network: torch.nn.Module) -> str:

@@ -60,6 +60,12 @@ class Cohort:
         return "photo clusters" if spec.near_duplicates else "cases"
 
     @property
+    def resamples(self) -> int:
+        """10,000, falling to 1,000 for large cohorts, whose intervals are narrow in any case."""
+        usual = max(1_000, min(10_000, round(10**8 // len(self), -3)))
+        return self.study.spec.resamples or usual
+
+    @property
     def supports(self) -> set[str]:
         tone = self.study.spec.cohort.subgroups.get("tone")
         has = {

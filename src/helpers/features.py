@@ -74,15 +74,13 @@ def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> n
     store = ArrayStore(study.cache / "features" / f"{config[0]}-{key[:16]}.sqlite")
     pooled = [_pooled(key) for key in photos]
     new = store.missing(view for each in pooled for view in each)
-    network.to(device, dtype, memory_format=torch.channels_last)
-    for keys in progress(
-        new, f"features from {config[0]}", batch=16 if device.type == "cpu" else 128
-    ):
+    backbones.for_inference(network, device, dtype)
+    batch = 8 if device.type == "cpu" else 128
+    for keys in progress(new, f"features from {config[0]}", batch=128):
+        pixels = torch.from_numpy(Photos(study.cache).pixels(keys)).split(batch)
         with torch.inference_mode():
-            described = describe(
-                network, backbones.normalized(Photos(study.cache).pixels(keys), network)
-            )
-        store.write(dict(zip(keys, described.half().cpu().numpy(), strict=True)))
+            described = [describe(network, backbones.normalized(part, network)) for part in pixels]
+        store.write(dict(zip(keys, torch.cat(described).half().cpu().numpy(), strict=True)))
     stored = store.read(view for each in pooled for view in each)
     return np.stack([_mean([next(stored)[part] for _ in each]) for each in pooled])
 

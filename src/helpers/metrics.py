@@ -78,13 +78,16 @@ class Scorer:
     def score(self, weights: np.ndarray) -> np.ndarray:
         """Measures x resamples, in the order of `self.measures`."""
         scores: dict[Key, np.ndarray] = {}
+        computed: dict[object, np.ndarray] = {}
         if ratios := {k: m.selectors for k, m in self.measures.items() if m.selectors is not None}:
             selectors = np.concatenate(list(ratios.values()), dtype=weights.dtype)
             sums = selectors @ (self._confusion[2] @ weights)
             scores = dict(zip(ratios, divide(sums[::2], sums[1::2]), strict=True))
         for key, measure in self.measures.items():
             if measure.value:
-                scores[key] = measure.value(weights)
+                if measure.value not in computed:
+                    computed[measure.value] = measure.value(weights)
+                scores[key] = computed[measure.value]
             elif measure.parts:
                 scores[key] = np.mean([scores[part] for part in measure.parts], axis=0)
         return np.stack([scores[key] for key in self.measures])
@@ -111,6 +114,15 @@ class Scorer:
     def probabilities(self) -> np.ndarray:
         """All NaN for a table of hard labels."""
         return self.table.reindex(columns=[f"p_{name}" for name in self.classes]).to_numpy(float)
+
+    @cached_property
+    def _two_way_auroc(self) -> Measure | None:
+        """Two classes whose scores mirror each other have one AUROC between them."""
+        p = self.probabilities
+        if len(self.classes) != 2 or not np.allclose(p.sum(axis=1), 1, rtol=0, atol=1e-9):
+            return None
+        side = int(self.classes[1] in self.malignant)
+        return self._auroc(self.label == side, p[:, side])
 
     @cached_property
     def _confusion(self) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
@@ -152,6 +164,8 @@ class Scorer:
             return self._ece()
         target = np.isin(self.classes, self.malignant if metric in CANCER else [name])
         metric = CANCER.get(metric, metric)
+        if metric == "auroc" and self._two_way_auroc and target.sum() == 1:
+            return self._two_way_auroc
         if metric == "auroc":
             return self._auroc(target[self.label], self.probabilities[:, target].sum(axis=1))
         if metric == "f1":

@@ -13,9 +13,11 @@ from helpers.guard import GuardedFusion
 from helpers.study import Study
 
 
-def logistic(class_weight: str | None = None) -> Pipeline:
+def logistic(C: float = 0.3, class_weight: str | None = None) -> Pipeline:
     """Logistic regression on whatever it is given: fields, image columns or both."""
-    return make_pipeline(encoder(), LogisticRegression(class_weight=class_weight, max_iter=2000))
+    return make_pipeline(
+        encoder(), LogisticRegression(C=C, class_weight=class_weight, max_iter=2000)
+    )
 
 
 def guarded_fusion() -> GuardedFusion:

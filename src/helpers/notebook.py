@@ -32,9 +32,6 @@ KERNEL_ENVIRONMENT = {
     "JUPYTER_PREFER_ENV_PATH": "1",  # or the user's own python3 kernel wins
     "MPLBACKEND": "module://matplotlib_inline.backend_inline",
     "HF_HUB_VERBOSITY": "error",
-    # glibc otherwise hands each large tensor back to the system, which halves a network's speed.
-    "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**29),
 }
 
 

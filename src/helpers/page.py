@@ -69,7 +69,7 @@ class Page:
     def bootstrap(self, cohort: Cohort | None = None) -> Bootstrap:
         cohort = self.cohort if cohort is None else cohort
         patients = cohort.rows["patient_id"]
-        return Bootstrap(patients, self.cohort.malignant, self.spec.resamples, self.spec.seed)
+        return Bootstrap(patients, self.cohort.malignant, self.cohort.resamples, self.spec.seed)
 
     say = staticmethod(show.text)
     source = staticmethod(show.source)

@@ -14,6 +14,7 @@ from helpers.fields import IMAGE_PREFIX
 from helpers.kernel import KernelHead
 from helpers.splits import tested
 
+ROWS_AT_ONCE = 30_000
 # Image columns: the same in every fold (features), or a frame a fold (a fitted head's scores).
 Photo: TypeAlias = pd.DataFrame | Mapping[int, pd.DataFrame]
 
@@ -90,6 +91,16 @@ class CrossFit:
                 tables.append(predictions_table(self.cohort, rows, fold, p, self.priors[fold]))
                 places.append(place)
         return pd.concat(tables).iloc[np.argsort(np.concatenate(places))]
+
+    def predict_each(self, versions: Mapping[Any, pd.DataFrame]) -> dict[Any, pd.DataFrame]:
+        """`predict` for many versions of the fields, several to a call, which is much quicker."""
+        tables, keys = {}, list(versions)
+        ends = np.cumsum([len(fields) for fields in versions.values()])
+        for _, batch in pd.Series(range(len(keys))).groupby(ends // ROWS_AT_ONCE):
+            table, start = self.predict(pd.concat([versions[keys[i]] for i in batch])), 0
+            for key in (keys[i] for i in batch):
+                tables[key] = table.iloc[start : (start := start + len(versions[key]))]
+        return tables
 
 
 def cross_fit(

@@ -114,7 +114,11 @@ def _provenance(
     cohort: Cohort, common: dict[str, Any], source: Path, parameters: dict[str, Any]
 ) -> dict[str, str]:
     spec = cohort.study.spec
-    settings: dict[str, Any] = {"seed": spec.seed, "folds": spec.folds, "resamples": spec.resamples}
+    settings: dict[str, Any] = {
+        "seed": spec.seed,
+        "folds": spec.folds,
+        "resamples": cohort.resamples,
+    }
     if "photos" in cohort.supports:
         settings |= {"backbones": spec.backbones, "views": spec.views}
     shown = settings | {name: value for name, value in parameters.items() if name != "study"}

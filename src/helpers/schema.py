@@ -200,7 +200,7 @@ class StudySpec(Block):
     only_when_named: bool = False
     seed: int = Field(default=0, ge=0)
     folds: int = Field(default=5, ge=2)
-    resamples: int = Field(default=10_000, ge=200)
+    resamples: int | None = Field(default=None, ge=200)
     backbones: list[str] = Field(default=["resnet18.a1_in1k"], min_length=1)
     views: list[dict[Literal["rotation", "zoom"], Annotated[float, Field(ge=1)]]] = Field(
         default=[{}], min_length=1
