@@ -81,7 +81,9 @@ def full_size_files(small: list[Path], folder: Path, count: int) -> list[Path]:
     folder.mkdir()
     for number in range(count):
         image = images[number % len(images)].copy()
-        image.paste(number, (0, 0, image.width // 50 + 1, image.height // 50 + 1))
+        image.paste(
+            f"rgb({number}, 128, 128)", (0, 0, image.width // 50 + 1, image.height // 50 + 1)
+        )
         image.save(folder / f"{number}.png", compress_level=3)
     return sorted(folder.iterdir())
 

@@ -61,7 +61,7 @@ def test_each_resample_equals_repeating_its_patients():
     table = random_predictions(np.random.default_rng(3))
     bootstrap = Bootstrap(table["patient_id"], resamples=200)
     draws = bootstrap.evaluate({"m": table}, ["auroc"]).one(class_="a").draws
-    weights = next(bootstrap.weights())
+    weights = bootstrap.weights(0)
     assert (weights.sum(axis=0) == 60).all()
     for number in range(5):
         rows = table.loc[table.index.repeat(weights[table["patient_id"], number].astype(int))]

@@ -59,7 +59,7 @@ def for_inference(network: Any, device: torch.device, dtype: torch.dtype) -> Non
         if dtype == torch.bfloat16 and hasattr(module, "fused_attn"):
             module.fused_attn = False  # in bf16 on a CPU, two plain products are quicker
     if platform.libc_ver()[0] == "glibc":
-        # It otherwise hands each large tensor back to the system, which can halve a network's speed.
+        # It otherwise hands each large tensor back to the system, at up to half the speed.
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)

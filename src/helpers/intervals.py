@@ -1,6 +1,8 @@
 """The patient bootstrap: one set of resamples, shared by every model and metric."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,8 +16,9 @@ from helpers.estimates import Estimate, Estimates, weighted_sum
 from helpers.metrics import PER_CLASS, Key, Measure, Scorer
 from helpers.privacy import FEWEST_PATIENTS
 
-WEIGHTS_AT_ONCE = 2**24
-WEIGHTS_KEPT = 2**26
+WEIGHTS_AT_ONCE = 2**23
+WEIGHTS_KEPT = 2**28
+MOST_THREADS = 4
 # Below these, in patients, percentile intervals cover too seldom.
 FEW_OUTCOMES = 15
 FEW_FOR_AUROC = 30
@@ -33,23 +36,23 @@ class Bootstrap:
     ) -> None:
         self.patients = pd.Index(patient_ids.unique()).sort_values()
         self.malignant, self.resamples, self.seed = malignant, resamples, seed
-        self._kept: list[np.ndarray] = []
+        self.block = int(np.clip(WEIGHTS_AT_ONCE // len(self.patients), 16, 500))
+        self._kept: dict[int, np.ndarray] = {}
 
-    def weights(self) -> Iterator[np.ndarray]:
-        """How often each patient is drawn: patients x resamples, a bounded block at a time."""
-        if len(self.patients) * self.resamples > WEIGHTS_KEPT:
-            return self._draw()
-        self._kept = self._kept or list(self._draw())
-        return iter(self._kept)
-
-    def _draw(self) -> Iterator[np.ndarray]:
-        rng, count = np.random.default_rng(self.seed), len(self.patients)
-        block = int(np.clip(WEIGHTS_AT_ONCE // count, 8, 500))
-        for start in range(0, self.resamples, block):
-            weights = np.empty((min(block, self.resamples - start), count), dtype=np.uint8)
-            for row, drawn in zip(weights, rng.integers(count, size=weights.shape), strict=True):
-                row[:] = np.bincount(drawn, minlength=count)
-            yield np.ascontiguousarray(weights.T).astype(np.float32)
+    def weights(self, start: int) -> np.ndarray:
+        """How often each patient is drawn: patients x the block of resamples from `start`."""
+        if (counts := self._kept.get(start)) is None:
+            rng, count = np.random.default_rng([self.seed, start]), len(self.patients)
+            counts = np.empty((min(self.block, self.resamples - start), count), dtype=np.uint8)
+            for some in np.array_split(
+                counts, counts.size // 2**16 + 1
+            ):  # these fit the CPU's cache
+                drawn = rng.integers(count, size=some.shape) + count * np.arange(len(some))[:, None]
+                some[:] = np.bincount(drawn.ravel(), minlength=some.size).reshape(some.shape)
+            counts = np.ascontiguousarray(counts.T)
+            if count * self.resamples <= WEIGHTS_KEPT:
+                self._kept[start] = counts
+        return counts.astype(np.float32)
 
     def evaluate(
         self,
@@ -68,16 +71,24 @@ class Bootstrap:
             for label, table in tables.items()
             if len(table)
         }
-        blocks: dict[Any, list[np.ndarray]] = {label: [] for label in scorers}
-        for weights in self.weights():
+        draws = {
+            label: np.empty((len(scorer.measures), self.resamples), dtype=np.float32)
+            for label, scorer in scorers.items()
+        }
+
+        def score_block(start: int) -> None:
+            weights = self.weights(start)
             for label, scorer in scorers.items():
-                blocks[label].append(scorer.score(weights).astype(np.float32, copy=False))
+                draws[label][:, start : start + self.block] = scorer.score(weights)
+
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+            list(pool.map(score_block, range(0, self.resamples, self.block)))
 
         by_class = any(metric in PER_CLASS for metric in metrics)
         rows = []
         for label, scorer in scorers.items():
             key = dict(zip(names, [label] if isinstance(keys, str) else label, strict=True))
-            found = self._estimates(scorer, np.hstack(blocks.pop(label)))
+            found = self._estimates(scorer, draws[label])
             for metric, name in scorer.wanted:
                 place = {"class": name} if by_class else {}
                 rows.append((key | place | {"metric": metric}, found[metric, name]))

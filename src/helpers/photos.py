@@ -66,7 +66,8 @@ def decode(path: Path) -> tuple[np.ndarray, int]:
         image = ImageOps.exif_transpose(file)
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
+    opaque = image.mode == "RGBA" and image.getchannel("A").getextrema() == (255, 255)
+    if image.has_transparency_data and not opaque:
         # What is transparent was cut out on purpose, so it must not show through.
         image = image.convert("RGBA").convert("RGBa")
         image = Image.merge("RGB", _shrink(image).split()[:3])
