@@ -388,7 +388,7 @@ if len(screen):
         "inconclusive",
     )
     page.save(screen, "shortcuts")
-    shown = select(screen, metric="cancer_auroc").dropna().nlargest(30, "estimate")
+    shown = select(screen, metric="cancer_auroc").dropna().nlargest(20, "estimate")
     shown["scrap"] = shown["column"].where(
         of_values, shown["column"] + " (" + shown["signal"] + ")"
     )

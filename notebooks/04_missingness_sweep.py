@@ -248,6 +248,7 @@ page.finding(
     f"training gives {words.percent(after.loc['dropout_fusion'])}. guarded_fusion goes from "
     f"{was['guarded_fusion']:.0%} to {words.percent(after.loc['guarded_fusion'])}.",
     figure="blank_form",
+    lead=True,
 )
 page.repeat_cautions()
 

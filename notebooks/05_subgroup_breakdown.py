@@ -19,14 +19,14 @@ target_sensitivity = 0.95  # for the operating point
 prevalence = 0.05  # of cancer where the model would be used
 
 # %%
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 
 from helpers import limits, plots, words
 from helpers.cohort import NOT_RECORDED
-from helpers.errors import refuse, suggestion
+from helpers.errors import require
 from helpers.estimates import Estimates, derived, rising, select, weighted_sum
 from helpers.metrics import ALL, point_scores
 from helpers.page import Page
@@ -55,32 +55,26 @@ if "fusion" in predictions:
 # %%
 groups = cohort.subgroups.copy()
 attributes = list(groups)
-refuse(
-    [
-        f"crossings: '{a}' is no subgroup. {suggestion(a, groups)}"
-        for p in crossings
-        for a in p
-        if a not in groups
-    ]
-)
+require([name for pair in crossings for name in pair], attributes, "subgroup")
 for first, second in crossings or combinations(attributes[:3], 2):
     cells = groups.groupby([first, second], observed=True)
     if cells.ngroups <= 60:
-        names = [" × ".join(key) for key, _ in cells]
+        names = [f"{first} {a} × {second} {b}" for (a, b), _ in cells]
         groups[f"{first} × {second}"] = pd.Categorical.from_codes(cells.ngroup(), names)
 
 
 def by_group(models, attributes, rest=False):
-    """Each model's predictions for each group, or for everyone outside it."""
-    return {
-        (model, attribute, group): predictions[model][(members == group) != rest]
-        for model in models
-        for attribute in attributes
-        for members in [groups.loc[predictions[model].index, attribute]]
-        for group in members.cat.categories
-    }
+    """Each model's predictions for each group, or for the other recorded groups."""
+    tables = {}
+    for model, attribute in product(models, attributes):
+        members = groups.loc[predictions[model].index, attribute]
+        for group in members.cat.categories:
+            rows = ~members.isin([group, NOT_RECORDED]) if rest else members == group
+            tables[model, attribute, group] = predictions[model][rows]
+    return tables
 
 
+# %%
 keys = ["model", "attribute", "group"]
 compared = ["accuracy", "cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
 metrics = [
@@ -101,7 +95,8 @@ page.save(results, "subgroups")
 
 
 def labelled(rows):
-    label = (rows["attribute"] + ": " + rows["group"]).mask(rows["attribute"] == ALL, "everyone")
+    label = (rows["attribute"] + " " + rows["group"]).mask(rows["attribute"] == ALL, "everyone")
+    label = label.mask(~rows["attribute"].isin([ALL, *attributes]), rows["group"])
     return rows.assign(who=label)
 
 
@@ -120,6 +115,7 @@ page.figure(
     figure, "subgroups", title, "Forest plots of sensitivity, specificity and AUROC by group."
 )
 
+# %%
 own = select(shown, model=audited)
 sizes = select(own, metric="accuracy").set_index("who")
 wide = words.wide(
@@ -146,7 +142,11 @@ if len(crossed):
         figure, "crossings", f"{audited} where attributes cross", "Forest plots by pair of groups."
     )
 
+# %% [markdown]
+# The counts behind these rates are saved too, for checking against other software.
 
+
+# %%
 def two_by_two(rows):
     actual, called = (rows[name].isin(cohort.malignant) for name in ("label", "predicted"))
     counts = {}
@@ -181,11 +181,12 @@ for attribute in attributes:
             )
 
 # %% [markdown]
-# ## Gaps against everyone else
+# ## Gaps against the rest
 #
-# Each group is compared with the rest. Mean recall is taken over the classes that both sides have
-# on five patients or more. A model's intervals are corrected as one family. A gap that is
-# inconclusive has not been shown to be absent.
+# Each group is compared with the other groups of its attribute. Those with no value recorded are
+# not counted among the others: if they were easier, every recorded group would seem to trail. Mean
+# recall is taken over the classes that both sides have on five patients or more. A model's
+# intervals are corrected as one family. A gap that is inconclusive has not been shown to be absent.
 
 # %%
 rest = bootstrap.evaluate(by_group(predictions, attributes, rest=True), [*compared, "recall"], keys)
@@ -215,6 +216,8 @@ def gaps_of(key):
 
 
 gaps = Estimates.of(row for key in sides for row in gaps_of(key))
+
+# %%
 if sides:
     called = pd.concat(
         [gaps.where(model=model).verdicts() for model in predictions], ignore_index=True
@@ -229,7 +232,7 @@ if sides:
     page.figure(
         figure,
         "gaps",
-        "Each group minus everyone else, with corrected intervals",
+        "Each group minus the rest, with corrected intervals",
         "Forest plots of gaps.",
     )
     for model in judged:
@@ -243,7 +246,7 @@ if sides:
             f"{who} ({', '.join(each)})" for who, each in size.groupby(behind["who"], sort=False)
         ]
         page.finding(
-            f"{model} does worse than for everyone else, after correction, for {'; '.join(texts)}."
+            f"{model} trails the rest, after correction, for {'; '.join(texts)}."
             if texts
             else f"No group is shown to trail under {model} after correction; small groups remain "
             "untested.",
@@ -273,6 +276,8 @@ widening = Estimates.of(
     for key, gap in gap_by_key.items()
     if key[0] != baseline and key[3] in headlines[:2] and (baseline, *key[1:]) in gap_by_key
 )
+
+# %%
 if widening.items:
     moved = widening.verdicts()
     moved["verdict"] = moved["verdict"].replace({"higher": "wider", "lower": "narrower"})
@@ -498,29 +503,20 @@ def overall(verdicts):
 
 def needed(rate, least):
     """The number of cases at which a Wilson interval around `rate` would just clear `least`."""
+    if np.isnan(rate):
+        return "unknown"
     cases = limits.Z95**2 * least * (1 - least) / max((rate - least) ** 2, 1e-9)
-    return (
-        "unknown"
-        if np.isnan(rate)
-        else f"{np.ceil(cases):,.0f}"
-        if cases < 10_000
-        else "over 10,000"
-    )
+    return f"{np.ceil(cases):,.0f}" if cases < 10_000 else "over 10,000"
 
 
-named = [(ALL, ALL)]
-named += [
-    (a, g)
-    for a in (attributes if release.attributes is None else release.attributes)
-    for g in groups[a].cat.categories
-]
-grid = pd.DataFrame(
-    [(m, *g, metric) for m in predictions for g in named for metric in minimums],
-    columns=[*keys, "metric"],
-)
-rule = grid.merge(select(results, class_=ALL).drop(columns="class"), how="left").fillna(
-    {"n_images": 0, "n_patients": 0}
-)
+# %%
+required = attributes if release.attributes is None else release.attributes
+named = [(ALL, ALL), *((a, g) for a in required for g in groups[a].cat.categories)]
+# Laid out in full first, so that a group with no cases still has its row.
+grid = [(model, *group, metric) for model, group, metric in product(predictions, named, minimums)]
+measured = select(results, class_=ALL).drop(columns="class")
+rule = pd.DataFrame(grid, columns=[*keys, "metric"]).merge(measured, how="left")
+rule = rule.fillna({"n_images": 0, "n_patients": 0}).astype({"n_images": int, "n_patients": int})
 rule["minimum"] = rule["metric"].map(minimums)
 rule["verdict"] = [judge(row, row["minimum"]) for _, row in rule.iterrows()]
 rates = rule["estimate"].fillna(rule.groupby(["model", "metric"])["estimate"].transform("first"))
@@ -541,17 +537,14 @@ for model in judged:
     verdicts = by_who["verdict"].agg(overall)
     card = words.wide(rows, "who", "metric", ".2f")
     card.insert(0, "verdict", verdicts)
-    for metric, kind in zip(minimums, ["cancers", "others"], strict=True):
+    for metric, kind in zip(minimums, ["with cancer", "without"], strict=True):
         some = select(rows, metric=metric).set_index("who")
-        card[f"{kind}: {cohort.unit}"] = some["n_patients"].astype(int).map(masked_count) + some[
-            "needed"
-        ].map(lambda n: n and f" ({n} needed)")
+        more = some["needed"].map(lambda cases: cases and f" ({cases} needed)")
+        card[f"{cohort.unit} {kind}"] = some["n_patients"].map(masked_count) + more
     caption = f"The release rule for {model}."
     page.table(card.rename_axis("group"), caption, summary=True)
     page.step.note("release", {"model": model, "verdict": overall(verdicts)})
-    outcome = {"passes": "passes", "fails": "fails", "inconclusive": "does not pass"}[
-        overall(verdicts)
-    ]
+    outcome = overall(verdicts).replace("inconclusive", "does not pass")
     page.finding(
         f"{model} {outcome} the release rule (cancer sensitivity at least "
         f"{release.cancer_sensitivity:.0%} and specificity at least "

@@ -26,7 +26,7 @@ from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 
 from helpers import models, plots, words
-from helpers.errors import refuse, suggestion
+from helpers.errors import require
 from helpers.estimates import Estimates, derived, pick, select
 from helpers.features import image_features
 from helpers.metrics import ALL
@@ -42,9 +42,7 @@ choices = (
     else pd.DataFrame({"everyone": ALL}, cohort.rows.index)
 )
 name = attribute or ("tone" if "tone" in choices else choices.columns[0])
-refuse(
-    [] if name in choices else [f"attribute: '{name}' is no subgroup. {suggestion(name, choices)}"]
-)
+require([name], choices, "subgroup")
 group = choices[name].astype("category")
 
 # %% [markdown]
@@ -183,15 +181,15 @@ page.figure(
 # %%
 def those(metric, verdict):
     return words.series(
-        select(changes, metric=metric, verdict=verdict)["model"].map("“{}”".format), "no remedy"
+        select(changes, metric=metric, verdict=verdict)["model"].map("“{}”".format), "none"
     )
 
 
 if ranked:
     page.finding(
-        f"The worst {name} group scores "
-        f"{words.interval(pick(overall.table, model=BASE, metric='worst_group'))} untouched. It "
-        f"is shown to gain from {those('worst_group', 'higher')}, and to lose from "
+        f"Untouched, the worst {name} group's mean of cancer sensitivity and specificity is "
+        f"{words.interval(pick(overall.table, model=BASE, metric='worst_group'))}. Shown to raise "
+        f"it: {those('worst_group', 'higher')}. Shown to lower it: "
         f"{those('worst_group', 'lower')}.",
         figure="rebalancing_changes",
     )

@@ -37,7 +37,7 @@ import pandas as pd
 from helpers import models, plots, words
 from helpers.caen import balanced_rows, fit_caen, out_of_fold
 from helpers.cohort import NOT_RECORDED
-from helpers.errors import refuse, suggestion
+from helpers.errors import require
 from helpers.estimates import Estimates, pick, select
 from helpers.features import image_features
 from helpers.metrics import ALL, point_scores
@@ -48,9 +48,8 @@ from helpers.splits import first_only
 
 page = Page(study, "07_cost_aware_training", globals())
 cohort, bootstrap, seed = page.cohort, page.bootstrap(), page.spec.seed
-named = [(n, list(cohort.subgroups)) for n in [*within, second_tone] if n]
-named += [(n, ["grouped", "paper"]) for n in protocols]
-refuse([f"'{n}' is unknown here. {suggestion(n, among)}" for n, among in named if n not in among])
+require(filter(None, [*within, second_tone]), cohort.subgroups, "subgroup")
+require(protocols, ["grouped", "paper"], "protocol")
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
 # ## The model
@@ -114,6 +113,10 @@ def arm_name(attention, costs, augment):
     return "caen" if len(parts) == 3 else " + ".join([plain, *parts])
 
 
+# %% [markdown] tags=["needs-photos", "needs-tone"]
+# Every arm is trained once a seed and fold. Always answering the commonest class sets the floor.
+
+# %% tags=["needs-photos", "needs-tone"]
 runs = {}
 for augment in (True, False) if ablation else (True,):
     switches = product([True, False], repeat=2) if ablation else [(True, True)]

@@ -40,7 +40,7 @@ if not page.earlier:
 
 # %%
 for note in notes("findings"):
-    if note["lead"]:
+    if note["lead"] and not note["figure"]:
         page.finding(note["text"], lead=True)
 for note in notes("tables"):
     page.table(pd.DataFrame(note["rows"]), note["caption"])
@@ -56,7 +56,7 @@ for step in page.earlier:
     if main := [finding for finding in step.notes("findings") if finding["figure"]]:
         show.heading(step.record["title"], link=step.page)
     for finding in main:
-        page.finding(finding["text"])
+        page.finding(finding["text"], lead=finding["lead"])
         show.image(
             (step.shared / "figures" / f"{finding['figure']}.png").read_bytes(),
             alt[finding["figure"]],
@@ -98,7 +98,10 @@ if spec.predictions or notes("models"):
     else:
         card["kind"] = KINDS.get(name, "Supplied by the study's authors.")
         if "photos" in cohort.supports and name not in ("metadata", "caen"):
-            card["backbones"] = words.series(spec.backbones)
+            card["backbones"] = (
+                f"{words.series(spec.backbones)}, on {words.count(len(spec.views), 'views')} of "
+                "each photo"
+            )
         if name not in ("image", "kernel", "caen"):
             card["fields"] = words.series(cohort.fields, most=40)
         card["tested"] = f"Out-of-fold in {spec.folds} folds, with {cohort.unit} kept whole."
@@ -114,7 +117,7 @@ if spec.predictions or notes("models"):
 # %%
 def tally(column):
     patients = rows["patient_id"].groupby(column, observed=False).nunique()
-    return "; ".join(f"{level} {masked_count(count)}" for level, count in patients.items())
+    return "; ".join(f"{level} ({masked_count(count)})" for level, count in patients.items())
 
 
 card = {

@@ -26,3 +26,9 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
         nearest.sort(key=lambda choice: sorted(choice) != sorted(name))  # swapped letters first
         return f"Did you mean '{nearest[0]}'?"
     return f"The choices are: {listing(known, 20) or 'none'}."
+
+
+def require(names: Iterable[str], choices: Iterable[str], kind: str) -> None:
+    """Refuse any name that is not among the choices."""
+    known = list(choices)
+    refuse([f"There is no {kind} '{n}'. {suggestion(n, known)}" for n in names if n not in known])

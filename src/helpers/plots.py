@@ -17,7 +17,10 @@ BLUE, ORANGE, GREEN, RED, SKY, PURPLE, GREY = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#555555",
 )  # fmt: skip
 STYLES = list(zip([BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY], "os^DvPX", strict=True))
-MODEL_STYLES = {
+FIXED_STYLES = {
+    "shortcut": (RED, "D"),
+    "giveaway": (ORANGE, "^"),
+    "inconclusive": (GREY, "s"),
     "image": (GREY, "s"),
     "metadata": (SKY, "v"),
     "fusion": (RED, "D"),
@@ -51,9 +54,9 @@ def use_style() -> None:
 
 def styles(names: Sequence[Any]) -> dict[Any, tuple[str, str]]:
     """A colour and a marker for each name. A model keeps its own on every page."""
-    taken = {MODEL_STYLES[name][0] for name in names if name in MODEL_STYLES}
+    taken = {FIXED_STYLES[name][0] for name in names if name in FIXED_STYLES}
     spare = cycle([style for style in STYLES if style[0] not in taken])
-    return {name: MODEL_STYLES.get(name) or next(spare) for name in names}
+    return {name: FIXED_STYLES.get(name) or next(spare) for name in names}
 
 
 def panels(
@@ -118,7 +121,7 @@ def forest(
     ax.set_yticks(range(len(names)), [str(name) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
-    ax.locator_params(axis="x", nbins=4)
+    ax.locator_params(axis="x", nbins=4 if len(ax.figure.axes) < 4 else 3)
     return ax
 
 

@@ -117,7 +117,11 @@ def external_study(study: Study) -> Study:
     }
     if given.get("synthetic", False) != study.spec.synthetic:
         raise AuditError("A real cohort and a synthetic one cannot test each other.")
-    kept = {key: given[key] for key in ("title", "credit", "synthetic", "source") if key in given}
+    kept = {
+        key: given[key]
+        for key in ("title", "credit", "synthetic", "source", "published")
+        if key in given
+    }
     spec = validated(file, kept | {"cohort": cohort, "notebooks": {}})
     return replace(study, file=file, spec=spec)
 
