@@ -37,7 +37,7 @@ from sklearn.model_selection import train_test_split
 
 from helpers import models, plots, words
 from helpers.cohort import NOT_RECORDED
-from helpers.errors import AuditError, refuse, suggestion
+from helpers.errors import AuditError, require
 from helpers.estimates import pick, select
 from helpers.features import FINAL_LAYER, image_features
 from helpers.fields import association, known, level_codes, randomized
@@ -77,11 +77,9 @@ arms = {"all_unchanged": [], "all_random": [*names, NOISE]} | {name: [name] for 
 arms |= {f"{name} (group)": members for name, members in groups.items()} | {NOISE: [NOISE]}
 if doubted:
     arms[DOUBTED] = doubted
-named = [(n, names) for members in groups.values() for n in members] + [
-    (n, arms) for n in only_arms
-]
-named += [(name, ["patients", "paper"]) for name in protocols]
-refuse([f"'{n}' is unknown here. {suggestion(n, among)}" for n, among in named if n not in among])
+require([name for members in groups.values() for name in members], names, "field")
+require(only_arms, arms, "arm")
+require(protocols, ["patients", "paper"], "protocol")
 arms = {a: m for a, m in arms.items() if a in (only_arms or arms) or a.startswith("all_")}
 page.say(
     f"{len(cohort):,} complete records of {cohort.rows['patient_id'].nunique():,} {cohort.unit}; "
@@ -149,6 +147,7 @@ def splits(protocol):
     return [(np.sort(rest), *parts)]
 
 
+# %% tags=["needs-photos", "needs-fields"]
 def plan(protocol):
     """Frozen, one job trains every seed and arm of a split. Fine-tuned, each needs a backbone."""
     every_seed, every_arm = list(range(seeds)), list(range(len(arms)))
@@ -192,6 +191,11 @@ def run(protocol):
     return retrained, permuted
 
 
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# Each arm and seed ends in an ordinary predictions table, scored as its protocol says.
+
+
+# %% tags=["needs-photos", "needs-fields"]
 def as_tables(probabilities):
     tested = ~np.isnan(probabilities[0, 0, :, 0])
     rows, prior = cohort.rows.index[tested], one_hot(cohort).mean(axis=0)
@@ -216,6 +220,7 @@ def score(tables, protocol, metrics=("auroc", "macro_auroc")):
     return images.evaluate(by_image, metrics, "arm")
 
 
+# %% tags=["needs-photos", "needs-fields"]
 outputs = {protocol: run(protocol) for protocol in protocols}
 scores = {protocol: score(as_tables(outputs[protocol][0]), protocol) for protocol in protocols}
 main = protocols[0]
@@ -288,6 +293,7 @@ changes["verdict"] = (
 )
 page.save(changes, "randomization_effects")
 
+# %% tags=["needs-photos", "needs-fields"]
 marks = {"helps": " ▲", "harms": " ▼", "negligible": " ·", "inconclusive": " ?"}
 changes["text"] = changes["estimate"].map(lambda v: words.number(v, "+z.3f")) + changes[
     "verdict"
@@ -325,6 +331,8 @@ page.finding(
     "Sets of fields that help: "
     f"{listed(select(wider, verdict='helps')).replace('all_random', 'the whole record')}."
 )
+
+# %% tags=["needs-photos", "needs-fields"]
 marked = cohort.unknown.columns[cohort.unknown.mean() > 0.05]
 if suspects := list(select(singles, verdict="helps", arm=list(marked))["arm"].unique()):
     page.finding(
@@ -408,6 +416,7 @@ def compare(kind, found, style):
                 yield line | {"verdict": judge(claim, rows[main]) if is_change else "–"}
 
 
+# %% tags=["needs-photos", "needs-fields"]
 pairs = [(arm, "all_unchanged") for arm in arms]
 moved = {p: found.differences("arm", pairs).table for p, found in scores.items()}
 beside = [*compare("randomization", {p: s.table for p, s in scores.items()}, ".2f")]
@@ -422,6 +431,8 @@ if beside:
         if line["verdict"] != "–"
     ]
     page.finding(f"The paper's changes in AUROC: {'; '.join(claims)}.")
+
+# %% tags=["needs-photos", "needs-fields"]
 for protocol in protocols if len(singles) else ():
     versus_random = [(name, "all_random") for name in names]
     below = scores[protocol].where(metric="auroc").differences("arm", versus_random).verdicts()
@@ -483,6 +494,8 @@ for name in names:
             "proxy for": f"{closest} ({ties[closest]:.2f})" if closest else "–",
         }
     )
+
+# %% tags=["needs-photos", "needs-fields"]
 decisions = pd.DataFrame(lines)
 page.table(decisions, "Each field's evidence and the decision.", "field_ledger")
 by_decision = {

@@ -99,6 +99,7 @@ def pilot(draw):
     }
 
 
+# %% tags=["needs-photos", "needs-fields"]
 runs = [pilot(seed + draw) for draw in range(pilot_draws)]
 pilot_sweep = bootstrap.evaluate(runs[0], ["macro_f1"], keys=["model", "hidden"]).table
 f1 = [[point_scores(table, ["macro_f1"])["macro_f1"] for table in run.values()] for run in runs]

@@ -151,6 +151,8 @@ def by_tone(tables, metrics, tone=tone, keep=True):
 scores = by_tone(runs, metrics) + by_tone(fixed, metrics)
 results = scores.table
 page.save(results, "cost_aware")
+
+# %% tags=["needs-photos", "needs-tone"]
 leading = [
     "commonest class",
     plain,
@@ -185,6 +187,8 @@ page.finding(
     + (" This is the paper's protocol, which splits by image." if main == "paper" else ""),
     figure="cost_aware",
 )
+
+# %% tags=["needs-photos", "needs-tone"]
 recalls = select(results, model=leading[1:], tone=tones, metric="recall", class_=cohort.classes[:8])
 figure = plots.forests(recalls, "tone", by="class", hue="model", sharex=True)
 page.figure(
@@ -268,6 +272,7 @@ page.figure(
     "Gaps under each check.",
 )
 
+# %% tags=["needs-photos", "needs-tone"]
 first = gaps.where(view="all photos", model="kernel").table
 page.finding(
     f"For kernel, {tones[-1]} minus {tones[0]} is "
@@ -355,6 +360,7 @@ if len(by_protocol) == 2:
     moves = (f"{words.change(row)} for {row['model']}" for _, row in flattery.iterrows())
     page.finding(f"Splitting by image changes mean recall by {words.series(moves)}.")
 
+# %% tags=["needs-photos", "needs-tone"]
 beside = [
     {"figure": f"CAEN recall, {target}, tone {name}", "published": words.given(value, ".2f")}
     | {

@@ -106,6 +106,10 @@ page.figure(
     figure, "degraded_photos", title, "Mean recall and cancer sensitivity against each change."
 )
 
+# %% [markdown] tags=["needs-photos", "needs-tone"]
+# The loss from the first step to the last is paired, and compared between the outer tones.
+
+# %% tags=["needs-photos", "needs-tone"]
 losses = Estimates.of([])
 for kind, amounts in steps.items():
     losses += degraded.where(change=kind, metric=metrics[0]).differences(

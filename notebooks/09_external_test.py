@@ -82,6 +82,7 @@ home = {name: table[shared] for name, table in fit_all(cohort, cohort.folds).ite
 away = {name: table.set_axis(other.rows.index) for name, table in fit_all(both, split).items()}
 
 
+# %% tags=["needs-photos", "needs-external"]
 def by_tone(tables, rows, place):
     tone = rows.subgroups.get("tone", pd.Series(ALL, rows.rows.index, dtype="category"))
     cells = {(name, ALL): table for name, table in tables.items()}

@@ -77,10 +77,7 @@ def new_study(options: Namespace) -> str:
             "",
         ]
     complete = (answers[used] != "").all(axis=1).sum()
-    lines += [
-        "notebooks:",
-        *_notebook_lines("photos" in block, has_fields, complete),
-    ]
+    lines += ["notebooks:", *_notebook_lines("photos" in block, has_fields, complete)]
     return "\n".join(lines) + "\n"
 
 

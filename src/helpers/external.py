@@ -8,7 +8,7 @@ import pandas as pd
 from helpers import values
 from helpers.cohort import Cohort
 from helpers.duplicates import with_near_duplicates
-from helpers.errors import refuse, suggestion
+from helpers.errors import require
 from helpers.loading import load_cohort
 from helpers.study import external_study
 
@@ -17,20 +17,11 @@ def load_external(cohort: Cohort) -> Cohort:
     """With our labels, fields and definition of cancer; theirs stay as `their_...` in `rows`."""
     spec = cohort.study.spec.external
     assert spec
-    strays = sorted(set(spec.labels.values()) - set(cohort.classes))
-    refuse(
-        [f"external.labels: '{s}' is not a class. {suggestion(s, cohort.classes)}" for s in strays]
-    )
+    require(spec.labels.values(), cohort.classes, "class")
     other = with_near_duplicates(load_cohort(external_study(cohort.study)))
     rows = other.rows.assign(their_label=other.rows["label"], their_cancer=other.rows["cancer"])
     if there := spec.cancer_there:
-        if there.column not in other.others:
-            refuse(
-                [
-                    f"external.cancer_there: no column '{there.column}'. "
-                    f"{suggestion(there.column, other.others)}"
-                ]
-            )
+        require([there.column], other.others, "further column")
         rows["their_cancer"] = values.selected(other.others[there.column], there.values)
     rows["label"] = rows["label"].astype(object).map(spec.labels).astype(cohort.rows["label"].dtype)
     rows["cancer"] = rows["label"].isin(cohort.malignant)

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from helpers import plots, show
 from helpers.cohort import Cohort
 from helpers.duplicates import with_near_duplicates
-from helpers.errors import AuditError, suggestion
+from helpers.errors import AuditError, require
 from helpers.intervals import Bootstrap
 from helpers.loading import load_cohort
 from helpers.steps import RUN_VARIABLE, Step
@@ -154,8 +154,8 @@ class Page:
 
     def audited(self, models: Sequence[str]) -> str:
         """The model to judge: the study file's choice, or else the safest that there is."""
-        if (named := self.spec.audited) and named not in models:
-            raise AuditError(f"audited: there is no model '{named}'. {suggestion(named, models)}")
+        named = self.spec.audited
+        require(filter(None, [named]), models, "model to audit named")
         return named or next(
             m for m in ["guarded_fusion", "kernel", "image", *models] if m in models
         )

@@ -13,9 +13,8 @@ from matplotlib.figure import Figure
 from helpers.words import metric_name
 
 # Okabe and Ito's palette, safe for colour-blind readers. Markers differ too, for print.
-BLUE, ORANGE, GREEN, RED, SKY, PURPLE, GREY = (
-    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#555555",
-)  # fmt: skip
+BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+SKY, PURPLE, GREY = "#56B4E9", "#CC79A7", "#555555"
 STYLES = list(zip([BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY], "os^DvPX", strict=True))
 FIXED_STYLES = {
     "shortcut": (RED, "D"),
@@ -165,9 +164,15 @@ def heatmap(
     labelled = text is not None and max(shades.shape[1], shades.shape[0] / 3) <= 14
     settings = {"cmap": "Blues", "cbar": not labelled, "annot_kws": {"size": 8}} | options
     sns.heatmap(
-        shades.astype(float), annot=text if labelled else None, fmt="", ax=ax, linewidths=0.5,
-        xticklabels=True, yticklabels=True, **settings,
-    )  # fmt: skip
+        shades.astype(float),
+        annot=text if labelled else None,
+        fmt="",
+        ax=ax,
+        linewidths=0.5,
+        xticklabels=True,
+        yticklabels=True,
+        **settings,
+    )
     ax.grid(False)
     ax.tick_params(length=0)
     ax.tick_params(axis="y", rotation=0)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from helpers import values
-from helpers.errors import AuditError, listing, refuse, suggestion
+from helpers.errors import AuditError, listing, refuse, require, suggestion
 from helpers.photos import without_extension
 from helpers.schema import Join
 from helpers.tables import read_table
@@ -33,10 +33,7 @@ class Sheet:
             self._join(
                 folder / join.table, join, [*needed, *(n for n in optional if n not in self.cells)]
             )
-        absent = [name for name in needed if name not in self.cells]
-        refuse(
-            [f"No table has a column '{name}'. {suggestion(name, self.cells)}" for name in absent]
-        )
+        require(needed, self.cells, "column")
 
     def _join(self, path: Path, join: Join, needed: Sequence[str]) -> None:
         def key(column: pd.Series) -> pd.Series:
