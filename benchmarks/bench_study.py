@@ -1,9 +1,7 @@
 """A whole study through the command, against what a plain pass and plain fine-tuning cost."""
 
 import re
-import shutil
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +9,7 @@ import pandas as pd
 import timm
 import torch
 from bench_photos import plain, small_files
-from common import DATA, VIT, Row, study, timed
+from common import COMMAND, DATA, VIT, Row, study, timed
 
 from helpers.cache import tree_digest
 from helpers.loading import load_cohort
@@ -37,7 +35,7 @@ def rows(root: Path) -> Iterator[Row]:
     base = study(root / "peer")
     names = [name for name in base.spec.notebooks if name < "07"]
     (root / "s.yaml").write_text(f"extends: {base.name}\nnotebooks: {{{': , '.join(names)}: }}")
-    command = [shutil.which("lesion-audit", path=Path(sys.executable).parent), "reports", "s.yaml"]
+    command = [COMMAND, "reports", "s.yaml"]
     command += ["--data", DATA] if DATA else []
 
     def run() -> str:

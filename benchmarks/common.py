@@ -1,6 +1,8 @@
 """What the benchmarks share."""
 
 import os
+import shutil
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +12,7 @@ from helpers.study import Study, load_study
 
 Row = tuple[str, str, float, float]  # work, peer, the peer's seconds, ours
 VIT = "vit_small_patch16_224.augreg_in21k_ft_in1k"
+COMMAND = shutil.which("lesion-audit", path=Path(sys.executable).parent)
 DATA = Path(os.environ["DATA"]).resolve() if os.environ.get("DATA") else None
 
 

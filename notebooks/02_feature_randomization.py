@@ -295,7 +295,7 @@ page.save(changes, "randomization_effects")
 
 # %% tags=["needs-photos", "needs-fields"]
 marks = {"helps": " ▲", "harms": " ▼", "negligible": " ·", "inconclusive": " ?"}
-changes["text"] = changes["estimate"].map(lambda v: words.number(v, "+z.3f")) + changes[
+changes["text"] = changes["estimate"].map(lambda v: words.number(v, "+.3f")) + changes[
     "verdict"
 ].map(marks)
 shade, text = (
@@ -420,7 +420,7 @@ def compare(kind, found, style):
 pairs = [(arm, "all_unchanged") for arm in arms]
 moved = {p: found.differences("arm", pairs).table for p, found in scores.items()}
 beside = [*compare("randomization", {p: s.table for p, s in scores.items()}, ".2f")]
-beside += compare("randomization_change", moved, "+z.2f")
+beside += compare("randomization_change", moved, "+.2f")
 if beside:
     page.beside_published(
         pd.DataFrame(beside), "Willem et al.", f"Ours is under the protocol “{main}”."

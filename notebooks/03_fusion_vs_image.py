@@ -219,7 +219,7 @@ page.finding(
 family = differences.verdicts()
 page.save(family, "fusion_differences")
 family["pair"] = family["model"] + " − " + family["versus"]
-page.table(words.wide(family, "metric", "pair", "+z.3f"), "Paired differences, corrected.")
+page.table(words.wide(family, "metric", "pair", "+.3f"), "Paired differences, corrected.")
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
 # ### How much of it is a shortcut?
@@ -351,7 +351,7 @@ by_split = bootstrap.evaluate(tables, headlines[:2], keys=["model", "split"])
 flattery = by_split.differences("split", [("image", "patient")]).verdicts()
 page.save(flattery, "split_by_image")
 page.table(
-    words.wide(flattery, "model", "metric", "+z.3f"),
+    words.wide(flattery, "model", "metric", "+.3f"),
     "Split by image minus split by patient, corrected.",
 )
 shown = "fusion" if "fusion" in predictions else next(iter(predictions))

@@ -116,10 +116,13 @@ def test_studies_without_data_are_skipped_with_advice(tmp_path, capsys):
     (tmp_path / "params").mkdir()
     head = (CHECKOUT / "params/demo.yaml").read_text().partition("notebooks:")[0]
     (tmp_path / "params/demo.yaml").write_text(head + "notebooks: {first: }")
+    (tmp_path / "data/fitzpatrick17k").mkdir(parents=True)
+    (tmp_path / "data/fitzpatrick17k/fitzpatrick17k.csv").touch()
     (tmp_path / "helpers.py").write_text("raise ImportError")
     assert run(tmp_path, "reports") == 0
     output = capsys.readouterr().out
     assert "pad-ufes-20: skipped" in output and "make data" in output
+    assert "fitzpatrick17k: skipped, no photo" in output
     assert output.splitlines()[-1] == "Open reports/demo/index.html"
     assert [folder.name for folder in (tmp_path / "reports").iterdir()] == ["demo"]
 

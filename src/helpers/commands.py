@@ -57,9 +57,11 @@ def _conclude(studies: list[Study], pages: list[Path], strict: bool) -> int:
 
 
 def _reason_to_skip(study: Study) -> str | None:
+    from helpers.loading import absent_data
+
     if study.spec.only_when_named:
         return f"it is slow and runs only when named: make reports STUDY={study.name}"
-    return None if study.has_data else study.how_to_get_data()
+    return absent_data(study)
 
 
 def check(options: argparse.Namespace) -> None:

@@ -9,7 +9,7 @@ from helpers import demo, values
 from helpers.cohort import NOT_RECORDED, UNKNOWN, Cohort
 from helpers.errors import AuditError, listing, refuse, suggestion
 from helpers.imported import read_imported
-from helpers.photos import MOST_PIXELS, Photos, stem
+from helpers.photos import MOST_PIXELS, Photos, find, stem
 from helpers.schema import CohortSpec, Kind, Subgroup
 from helpers.sheet import Sheet
 from helpers.splits import linked_groups
@@ -18,6 +18,16 @@ from helpers.study import Study
 MOST_CLASSES = 200
 MOST_GROUPS = 100
 Readers = dict[str, Callable[[str], pd.Series]]
+
+
+def absent_data(study: Study) -> str | None:
+    """What to do if the study's table, or every one of its photos, is not there."""
+    photos = study.spec.cohort.photos
+    if not study.has_data:
+        return study.how_to_get_data()
+    if photos is not None and not study.spec.synthetic and not find(study.folder / photos):
+        return study.how_to_get_data("photo")
+    return None
 
 
 def load_cohort(study: Study) -> Cohort:

@@ -15,7 +15,7 @@ from helpers import notebook
 from helpers.cache import digest, file_digest, staged, tree_digest
 from helpers.cohort import Cohort
 from helpers.errors import AuditError, suggestion
-from helpers.loading import load_cohort
+from helpers.loading import absent_data, load_cohort
 from helpers.steps import Step
 from helpers.study import PACKAGE, Study, external_study
 
@@ -104,8 +104,8 @@ def _second_cohort(study: Study, source: Path) -> str | None:
     if not study.spec.external or "needs-external" not in source.read_text("utf-8"):
         return None
     other = external_study(study)
-    if not other.has_data:
-        print(f"  {source.stem}: the external test is skipped, {other.how_to_get_data()}")
+    if advice := absent_data(other):
+        print(f"  {source.stem}: the external test is skipped, {advice}")
         return None
     return load_cohort(other).inputs_digest
 

@@ -54,8 +54,8 @@ class Study:
     def has_data(self) -> bool:
         return self.spec.synthetic or (self.folder / self.spec.cohort.table).is_file()
 
-    def how_to_get_data(self) -> str:
-        advice = f"no {self.spec.cohort.table} in {self.folder}."
+    def how_to_get_data(self, lacking: str | None = None) -> str:
+        advice = f"no {lacking or self.spec.cohort.table} in {self.folder}."
         if self.spec.source.files:
             gigabytes = sum(file.size for file in self.spec.source.files.values()) / 1e9
             advice += f" Run `make data STUDY={self.name}` ({gigabytes:.1f} GB), or"
@@ -64,7 +64,7 @@ class Study:
         else:
             advice += " Put it there, or"
         if self.spec.cohort.folder is None:
-            return f"{advice} correct cohort.table."
+            return f"{advice} correct the study file."
         return f"{advice} point DATA= or --data at the folder that holds it."
 
 

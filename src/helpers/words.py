@@ -23,15 +23,14 @@ def metric_name(metric: str) -> str:
 
 
 def number(value: float, style: str = ".3f") -> str:
-    return (
-        "undefined"
-        if np.isnan(value)
-        else format(value, f"z{style}" if style[0] == "." else style).replace("-", "−")
-    )
+    if np.isnan(value):
+        return "undefined"
+    sign, point, rest = style.partition(".")
+    return format(value, f"{sign}z{point}{rest}").replace("-", "−")  # z: never a negative zero
 
 
 def signed(value: float) -> str:
-    return number(value, "+z.2f")
+    return number(value, "+.2f")
 
 
 def given(value: float | None, style: str = ".3f") -> str:
@@ -54,7 +53,7 @@ def percent(row: pd.Series) -> str:
 
 
 def change(row: pd.Series) -> str:
-    return interval(row, "+z.3f")
+    return interval(row, "+.3f")
 
 
 def series(items: Iterable[object], empty: str = "none", most: int = 12) -> str:
