@@ -1,6 +1,6 @@
 """Fusion that uses what a field says, and takes no evidence from whether it was filled in."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ class FieldEvidence:
         self.smoothing = smoothing
         self.numeric = pd.api.types.is_numeric_dtype(answers)
         seen = answers.dropna()
-        self.seen = (
+        self.seen: Any = (
             np.sort(seen) if self.numeric else seen.astype(str).value_counts().index[:MOST_LEVELS]
         )
         self.counts = self._levels(answers).T @ truth
