@@ -44,8 +44,9 @@ page = Page(study, "08_robustness_saliency", globals())
 cohort, bootstrap, seed = page.cohort, page.bootstrap(), page.spec.seed
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
-# CAEN is fitted once a fold on each frozen backbone. Test photos are drawn evenly from every class
-# and tone, and each is only shown to the fit that did not train on it.
+# CAEN is fitted once a fold on each frozen backbone, with augmentation on the first only. Test
+# photos are drawn evenly from every class and tone, and each is only shown to the fit that did not
+# train on it.
 
 # %% tags=["needs-photos", "needs-tone"]
 rows = cohort.rows.assign(tone=cohort.subgroups["tone"], fold=cohort.folds)
@@ -53,7 +54,7 @@ rows = rows[rows["tone"] != NOT_RECORDED].sample(frac=1, random_state=seed)
 tones = list(rows["tone"].cat.remove_unused_categories().cat.categories)
 cells = rows.groupby(["label", "tone"], observed=True)
 fits = {
-    name: fit_caen(cohort, name, cohort.folds, {"caen": (True, True)}, augment=True)
+    name: fit_caen(cohort, name, cohort.folds, {"caen": (True, True)}, augment=name == backbones[0])
     for name in backbones
 }
 
