@@ -75,7 +75,7 @@ def _header(
 
 def _text_rows(path: Path, needed: Sequence[str]) -> Rows:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig").replace("\0", "")
     except UnicodeDecodeError:
         raise AuditError(f"{path.name} is not UTF-8. Save it as 'CSV UTF-8' or as xlsx.") from None
     top = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]

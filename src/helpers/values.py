@@ -28,7 +28,7 @@ def _tidied(text: str) -> str:
 
 def canonical(text: str) -> str:
     """What stays the same when a spreadsheet saves a value again: 3.0 and 3, Male and MALE."""
-    plain = _tidied(text).casefold()
+    plain = normalize("NFKC", _tidied(text)).casefold()
     if EXPONENT.fullmatch(plain):
         plain = repr(float(plain))
     return whole[1] if (whole := WHOLE_NUMBER.fullmatch(plain)) else plain
