@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import time
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -90,7 +91,11 @@ def test_an_ended_run_leaves_the_last_report_and_resumes(tmp_path, toy, capsys, 
     run(tmp_path, "reports", toy())
     before, flag = tree_digest(tmp_path / "reports"), tmp_path / "started"
     add_notebook(tmp_path, "second", f"import time; Path({str(flag)!r}).touch(); time.sleep(20)")
-    process = spawn(tmp_path, "reports", toy(first=2), start_new_session=True)
+    # A test run started in the background would otherwise pass on its deafness to Ctrl-C.
+    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = spawn(
+        tmp_path, "reports", toy(first=2), start_new_session=True, preexec_fn=hear_ctrl_c
+    )
     while not flag.exists() and process.poll() is None:
         time.sleep(0.05)
     os.killpg(process.pid, ending)
