@@ -112,7 +112,9 @@ def describe(name, column, diagnosis):
     if pd.api.types.is_float_dtype(column):
         yield [name, "median", *map(quartiles, groups.values())]
         column = column.isna().map({True: NOT_RECORDED, False: "recorded"})
-    levels = pool_rare(column.astype(object).fillna(NOT_RECORDED), patients, most=8)
+    order = dict.fromkeys([*column.astype("category").cat.categories, NOT_RECORDED])
+    filled = column.astype(object).fillna(NOT_RECORDED).astype(pd.CategoricalDtype(list(order)))
+    levels = pool_rare(filled, patients, most=8)
     for level in levels.cat.categories.difference(["False", "recorded"], sort=False):
         held = [levels[group.index] == level for group in groups.values()]
         yield [name, level, *(f"{each.sum():,} ({each.mean():.0%})" for each in held)]
@@ -200,7 +202,8 @@ for first, second in list(combinations(cohort.subgroups, 2))[:6]:
     crossed = patients.groupby([cohort.subgroups[first], cohort.subgroups[second]], observed=False)
     table = crossed.nunique().map(masked_count).unstack().rename_axis(columns=None)
     page.table(
-        table.rename_axis(f"{first} \\ {second}"), f"{cohort.unit.title()} by {first} and {second}."
+        table.rename_axis(f"{first} \\ {second}"),
+        f"{cohort.unit.capitalize()} by {first} and {second}.",
     )
 
 # %%

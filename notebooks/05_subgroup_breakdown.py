@@ -263,19 +263,14 @@ if sides:
 # %%
 baseline = "image" if "image" in predictions else audited
 gap_by_key = gaps.by_keys()
-widening = Estimates.of(
-    (
-        dict(zip([*keys, "metric"], key, strict=True)),
-        derived(
-            lambda new, old: abs(new) - abs(old),
-            gap,
-            gap_by_key[baseline, *key[1:]],
-            interval=not gap.few,
-        ),
-    )
-    for key, gap in gap_by_key.items()
-    if key[0] != baseline and key[3] in headlines[:2] and (baseline, *key[1:]) in gap_by_key
-)
+changes = []
+for (model, *place), gap in gap_by_key.items():
+    if model != baseline and place[2] in headlines[:2] and (baseline, *place) in gap_by_key:
+        counts = [side[model, *place[:2], ALL, place[2]].n_patients for side in (inside, outside)]
+        pair = gap, gap_by_key[baseline, *place]
+        change = derived(lambda new, old: abs(new) - abs(old), *pair, interval=min(counts) >= 30)
+        changes.append((dict(zip([*keys, "metric"], [model, *place], strict=True)), change))
+widening = Estimates.of(changes)
 
 # %%
 if widening.items:
@@ -287,7 +282,7 @@ if widening.items:
     )
     moved = labelled(select(moved, model=focus))
     figure = plots.forests(moved, "who", hue="model", reference=0)
-    title = f"Size of each gap minus its size under {baseline}; no interval where cases are few"
+    title = f"Size of each gap minus its size under {baseline}; no interval under 30 patients"
     page.figure(figure, "gap_changes", title, "Forest plots of how gaps change between models.")
     clear = [
         f"{r.verdict} for {r.who} in {words.metric_name(r.metric)} under {r.model}"

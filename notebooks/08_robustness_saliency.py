@@ -118,7 +118,7 @@ for kind, amounts in steps.items():
     )
 worst = select(losses.verdicts(), tone=ALL)
 page.finding(
-    "At the last step, mean recall changes by "
+    "From the best photos to the worst, CAEN's mean recall changes by "
     + words.series(f"{words.change(row)} for {row['change']}" for _, row in worst.iterrows())
     + ".",
     figure="degraded_photos",
