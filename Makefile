@@ -20,7 +20,7 @@ data: $(READY) ## Download PAD-UFES-20 (3.6 GB) [STUDY=] [DATA=]
 	@$(BIN)/lesion-audit fetch $(or $(STUDY),pad-ufes-20) $(DATA_OPTION)
 
 lab: $(READY) | build/demo/predictions ## Open the notebooks in JupyterLab [DATA=]
-	DATA="$(DATA)" $(BIN)/jupyter lab notebooks
+	DATA="$(DATA)" $(BIN)/jupyter lab notebooks $(if $(filter 0,$(shell id -u)),--allow-root)
 
 test: $(READY) ## Run the tests; those on real data need [DATA=]
 	DATA="$(DATA)" $(BIN)/pytest
