@@ -391,14 +391,23 @@ if len(screen):
         "inconclusive",
     )
     page.save(screen, "shortcuts")
-    shown = select(screen, metric="cancer_auroc").dropna().nlargest(20, "estimate")
+    # Cancer against the rest is drawn, unless gaps predict only the finer classes.
+    by_class = set(select(screen, verdict="shortcut")["metric"]) == {"macro_auroc"}
+    shown = (
+        select(screen, metric="macro_auroc" if by_class else "cancer_auroc")
+        .dropna()
+        .nlargest(20, "estimate")
+    )
     shown["scrap"] = shown["column"].where(
         of_values, shown["column"] + " (" + shown["signal"] + ")"
     )
     ax = plots.single(1.4 + 0.2 * len(shown))
-    plots.forest(shown, "scrap", ax, hue="verdict", reference=0.5).set_xlabel("AUROC for cancer")
+    plots.forest(shown, "scrap", ax, hue="verdict", reference=0.5).set_xlabel(
+        "macro AUROC" if by_class else "AUROC for cancer"
+    )
     plots.legend(ax.figure)
-    title = "How well one scrap of the table tells cancer from the rest"
+    task = "the classes apart" if by_class else "cancer from the rest"
+    title = f"How well one scrap of the table tells {task}"
     page.figure(ax, "shortcuts", title, "Out-of-fold AUROC of each column and each kind of gap.")
 
 # %%

@@ -480,7 +480,7 @@ if has_scores and risk.between(0, 1 + 1e-6).all():
 # model passes only if every group does. The calls are the model's own, not those of the operating
 # point above.
 #
-# "Needed" is about how many independent cases of that kind would settle the matter, if the rate
+# "Needed" is about how many patients of that kind, in all, would settle the matter, if the rate
 # stayed as it is; for a group with no rate yet, if it matched everyone's.
 
 # %%
@@ -496,11 +496,14 @@ def overall(verdicts):
     return next(v for v in ("fails", "inconclusive", "passes") if v in set(verdicts))
 
 
-def needed(rate, least):
-    """The number of cases at which a Wilson interval around `rate` would just clear `least`."""
+def needed(rate, row):
+    """The number of cases at which the interval around `rate` would just clear the minimum."""
     if np.isnan(rate):
         return "unknown"
-    cases = limits.Z95**2 * least * (1 - least) / max((rate - least) ** 2, 1e-9)
+    least, bound = row["minimum"], row["low" if rate > row["minimum"] else "high"]
+    # Wilson's count, or what narrowing the present interval takes if that is more.
+    spread = np.fmax(limits.Z95**2 * least * (1 - least), row["n_patients"] * (rate - bound) ** 2)
+    cases = spread / max((rate - least) ** 2, 1e-9)
     return f"{np.ceil(cases):,.0f}" if cases < 10_000 else "over 10,000"
 
 
@@ -515,7 +518,7 @@ rule = rule.fillna({"n_images": 0, "n_patients": 0}).astype({"n_images": int, "n
 rule["minimum"] = rule["metric"].map(minimums)
 rule["verdict"] = [judge(row, row["minimum"]) for _, row in rule.iterrows()]
 rates = rule["estimate"].fillna(rule.groupby(["model", "metric"])["estimate"].transform("first"))
-rule["needed"] = pd.Series(map(needed, rates, rule["minimum"])).where(
+rule["needed"] = pd.Series(map(needed, rates, rule.to_dict("records"))).where(
     rule["verdict"] == "inconclusive", ""
 )
 page.save(rule, "release")

@@ -109,6 +109,11 @@ def test_the_ledger_drops_only_on_evidence(table):
 def test_the_harder_group_fails_and_no_other(built, table):
     rule = select(table("release"), model="guarded_fusion")
     assert set(select(rule, verdict="fails")["group"]) == {"V-VI"}
+    open_questions = select(table("release"), verdict="inconclusive")
+    needed = (
+        open_questions["needed"].astype(str).str.replace(r"over |,", "", regex=True).astype(float)
+    )
+    assert len(needed) and (needed >= open_questions["n_patients"]).all()
     gaps = select(table("subgroup_gaps"), model="guarded_fusion", metric="mean_recall")
     assert set(select(gaps, verdict="lower")["group"]) == {"V-VI"}
     assert run(built, "reports", "demo", "--strict") == 3
