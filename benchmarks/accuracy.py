@@ -13,7 +13,7 @@ from helpers import models
 from helpers.features import image_features
 from helpers.loading import load_cohort
 from helpers.metrics import point_scores
-from helpers.predictions import cross_fit, image_scores
+from helpers.predictions import cross_fit
 from helpers.study import load_study
 
 METRICS = ["balanced_accuracy", "macro_auroc", "ece"]
@@ -21,13 +21,8 @@ METRICS = ["balanced_accuracy", "macro_auroc", "ece"]
 for name in sys.argv[1:]:
     cohort = load_cohort(load_study(name, Path.cwd(), DATA))
     features, runs = image_features(cohort), []
-    arms = {"image": (models.logistic(), None)}
-    if "fields" in cohort.supports:
-        arms["guarded_fusion"] = models.guarded_fusion(), cohort.fields
-        arms["fusion"] = models.logistic(), cohort.fields
     for folds in map(cohort.split, range(3)):
-        scores = image_scores(cohort, features, folds)
-        for arm, (model, fields) in arms.items():
-            table = cross_fit(model, cohort, photo=scores, fields=fields, folds=folds).predict()
+        for arm, given in models.usual_arms(cohort, features, folds).items():
+            table = cross_fit(cohort, *given, folds=folds).predict()
             runs.append({name: arm} | point_scores(table, METRICS))
     print(pd.DataFrame(runs).groupby(name, sort=False).mean().round(3), "\n", flush=True)

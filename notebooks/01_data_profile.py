@@ -26,6 +26,7 @@ import pandas as pd
 from helpers import plots, words
 from helpers.cohort import NOT_RECORDED
 from helpers.duplicates import clusters, neighbours
+from helpers.errors import require
 from helpers.estimates import select
 from helpers.fields import association, in_bins, known, named_blocks
 from helpers.page import Page
@@ -56,12 +57,10 @@ if published:
     counts["published"] = [published.get(name, "–") for name in counts["count"]]
 page.table(counts, "Counts in the cohort.", "counts")
 
-differing = [name for name, number in published.items() if found.get(name, 0) != number]
-verdict = (
-    f"These differ from the published counts: {words.series(differing)}."
-    if differing
-    else "Every published count is matched." * bool(published)
-)
+differing = [f"{n:,} for {name}" for name, n in published.items() if found.get(name, 0) != n]
+verdict = "Every published count is matched." * bool(published)
+if differing:
+    verdict = f"The published counts differ: {words.series(differing)}."
 page.finding(
     f"The cohort has {len(rows):,} images of {patients.nunique():,} {cohort.unit} in "
     f"{len(cohort.classes)} classes; {rows['cancer'].sum():,} images show a cancer "
@@ -92,11 +91,17 @@ if len(cohort.without_photo):
     text = pd.Series([f"{m:,} of {n:,} ({m / n:.0%})" for m, n in loss.to_numpy()], loss.index)
     tones = cohort.subgroups["tone"].cat.categories if "tone" in cohort.subgroups else ["all"]
     page.table(text.unstack().reindex(columns=tones).fillna("–"), "Rows without a usable photo.")
-    share = everyone.groupby("class")["lost"].mean()
-    page.finding(
-        f"The share of photos missing runs from {share.min():.1%} ({share.idxmin()}) to "
-        f"{share.max():.1%} ({share.idxmax()})."
-    )
+
+# %%
+if len(cohort.without_photo):
+    spans = []
+    for name in ["class", *cohort.subgroups]:
+        lost = everyone.groupby(name)["lost"]
+        if len(share := lost.mean()[lost.size() >= few_patients].sort_values()) > 1:
+            (least, low), *_, (most, high) = share.items()
+            spans.append(f"by {name}, from {low:.0%} ({least}) to {high:.0%} ({most})")
+    if spans:
+        page.caveat(f"The share of rows without a photo runs, {'; '.join(spans)}.")
 
 # %% [markdown]
 # ## Table 1
@@ -155,7 +160,7 @@ if "biopsied" in rows:
     page.figure(
         ax, "confirmation", "Biopsy by class", "Share biopsied in each class, with intervals."
     )
-    page.finding(
+    page.caveat(
         f"A biopsy confirmed {rows['biopsied'][rows['cancer']].mean():.0%} of the cancers and "
         f"{rows['biopsied'][~rows['cancer']].mean():.0%} of the other images."
     )
@@ -187,14 +192,17 @@ if len(represented):
         ax.bar_label(bars, map(masked_count, shown["n_patients"]), padding=3)
         ax.set(xlabel=cohort.unit, xmargin=0.2)
     page.figure(figure, "representation", "Who is in the cohort", "Bars of patients in each group.")
-    scarce = represented[
-        (represented["n_patients"] < few_patients) & (represented["group"] != NOT_RECORDED)
-    ]
-    named = [f"{g.attribute} {g.group} ({masked_count(g.n_patients)})" for g in scarce.itertuples()]
+
+# %%
+recorded = represented[represented["group"] != NOT_RECORDED]
+scarce = recorded[recorded["n_patients"] < few_patients]
+if named := [
+    f"{g.attribute} {g.group} ({masked_count(g.n_patients)})" for g in scarce.itertuples()
+]:
     page.finding(
         f"Groups with fewer than {few_patients} {cohort.unit}, too few to judge a model on: "
         f"{words.series(named)}.",
-        figure="representation" if named else None,
+        figure="representation",
     )
 
 # %%
@@ -209,6 +217,7 @@ for first, second in list(combinations(cohort.subgroups, 2))[:6]:
 # %%
 population = page.spec.population
 for attribute, targets in population.shares.items() if population else ():
+    require(targets, cohort.subgroups[attribute].cat.categories, f"{attribute} group")
     people = rows.assign(group=cohort.subgroups[attribute]).drop_duplicates("patient_id")
     people = people[people["group"] != NOT_RECORDED]
     members = {group: people.assign(share=people["group"] == group) for group in targets}
@@ -364,9 +373,12 @@ def lookup(scrap):
 
 
 # %%
-scraps = {
-    ("value", name): typed(column).where(column != "") for name, column in cohort.others.items()
-}
+columns = {name: typed(column).where(column != "") for name, column in cohort.others.items()}
+# A lookup learns nothing from text that differs on most rows, so there its subgroup stands in.
+varied = [n for n, c in columns.items() if c.dtype != float and c.nunique() > len(c) / 2]
+stand_ins = [name for name, column in grouped_on.items() if column in varied]
+columns |= dict(cohort.subgroups[stand_ins].items())
+scraps = {("value", name): column for name, column in columns.items() if name not in varied}
 
 # %% tags=["needs-fields"]
 pattern = (blank + 2 * unknown).groupby(list(fields)).ngroup()
@@ -391,19 +403,20 @@ if len(screen):
         "inconclusive",
     )
     page.save(screen, "shortcuts")
+
+# %%
+if len(screen):
     # Cancer against the rest is drawn, unless gaps predict only the finer classes.
     by_class = set(select(screen, verdict="shortcut")["metric"]) == {"macro_auroc"}
-    shown = (
-        select(screen, metric="macro_auroc" if by_class else "cancer_auroc")
-        .dropna()
-        .nlargest(20, "estimate")
-    )
+    shown = select(screen, metric="macro_auroc" if by_class else "cancer_auroc")
+    shown = shown.dropna().nlargest(20, "estimate")
     shown["scrap"] = shown["column"].where(
         of_values, shown["column"] + " (" + shown["signal"] + ")"
     )
     ax = plots.single(1.4 + 0.2 * len(shown))
-    plots.forest(shown, "scrap", ax, hue="verdict", reference=0.5).set_xlabel(
-        "macro AUROC" if by_class else "AUROC for cancer"
+    plots.forest(shown, "scrap", ax, hue="verdict", reference=0.5).locator_params(axis="x", nbins=7)
+    ax.set_xlabel(
+        f"{'macro AUROC' if by_class else 'AUROC for cancer'}, for the best {len(shown)} scraps"
     )
     plots.legend(ax.figure)
     task = "the classes apart" if by_class else "cancer from the rest"
@@ -420,7 +433,7 @@ for _, row in flagged.drop_duplicates(["signal", "column"]).iterrows() if len(fl
     elif row["signal"] == "value":
         used = "It is a model input: check that it is known before the diagnosis"
         use = used if row["column"] in fields else "No model is given it"
-        page.finding(f"The column {row['column']} gives the label away: {score}. {use}.")
+        page.finding(f"The column “{row['column']}” gives the diagnosis away: {score}. {use}.")
     else:
         gap = gaps[row["signal"], row["column"]]
         page.finding(

@@ -29,6 +29,7 @@ most_missing = 0.2  # a field blank or unknown more often than this is reviewed
 strongest_proxy = 0.3  # so is one this closely tied to a subgroup (Cramér's V)
 
 # %%
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -40,12 +41,12 @@ from helpers.cohort import NOT_RECORDED
 from helpers.errors import AuditError, require
 from helpers.estimates import pick, select
 from helpers.features import FINAL_LAYER, image_features
-from helpers.fields import association, known, level_codes, randomized
+from helpers.fields import association, known, level_codes
 from helpers.intervals import FEW_FOR_AUROC, Bootstrap
 from helpers.networks import TokenFusion
 from helpers.page import Page
 from helpers.predictions import cross_fit, image_scores, one_hot, predictions_table
-from helpers.tasks import train_all
+from helpers.tasks import together, train_all
 from helpers.training import Job, Pictures, Schedule
 
 page = Page(study, "02_feature_randomization", globals())
@@ -63,15 +64,13 @@ seed = page.spec.seed
 
 # %% tags=["needs-photos", "needs-fields"]
 if page.cohort.complete.sum() < 50:
-    raise AuditError(
-        "Fewer than 50 records have no blank. Name fewer fields, or drop this notebook."
-    )
+    raise AuditError("Under 50 records have no blank. Name fewer fields, or drop this notebook.")
 cohort = page.cohort.subset(page.cohort.complete)
 names, ledger = list(cohort.fields), page.spec.ledger
-DISQUALIFYING = {"irrelevant", "unreliable", "shorthand"}
 concerns = {n: set(e.concerns or []) for n, e in ledger.items() if not e.contradicted}
-doubted = [name for name in names if DISQUALIFYING & concerns.get(name, set())]
+doubted = [n for n in names if {"irrelevant", "unreliable", "shorthand"} & concerns.get(n, set())]
 
+# %% tags=["needs-photos", "needs-fields"]
 NOISE, DOUBTED = "noise (control)", "doubted by the ledger"
 arms = {"all_unchanged": [], "all_random": [*names, NOISE]} | {name: [name] for name in names}
 arms |= {f"{name} (group)": members for name, members in groups.items()} | {NOISE: [NOISE]}
@@ -87,18 +86,36 @@ page.say(
 )
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
-# Each seed draws fresh random values, for training and test rows alike. A field that belongs to the
-# patient is swapped between patients, so that it stays the same across a patient's photos; the rest
-# are swapped between lesions.
+# A random value is somebody else's real one. A field that belongs to the patient is swapped between
+# patients, so that it stays the same across a patient's photos; the rest are swapped between
+# lesions. A field belongs to the patient if it is constant for 85% of those with several lesions,
+# which lets an age tick over between visits.
+
+# %% tags=["needs-photos", "needs-fields"]
+patient = cohort.rows.groupby("patient_id").ngroup()
+lesion = cohort.rows.groupby([patient, cohort.rows.get("lesion_id", cohort.rows.index)]).ngroup()
+has_several = lesion.groupby(patient).nunique() > 1
+constant = cohort.fields.groupby(patient).nunique(dropna=False)[has_several] == 1
+of_patient = [*constant.columns[constant.mean() >= 0.85], NOISE]
+page.say(f"Swapped between patients: {words.series(of_patient, most=40)}.")
+
+
+def swapped(column, rng):
+    unit = (patient if column.name in of_patient else lesion).to_numpy()
+    first_row = np.unique(unit, return_index=True)[1]
+    return column.iloc[rng.permutation(first_row)[unit]].set_axis(column.index)
+
+
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# Each seed draws fresh random values, for training and test rows alike.
 
 # %% tags=["needs-photos", "needs-fields"]
 real, random = [], []
 for number in range(seeds):
     rng = np.random.default_rng([seed, number])
-    patient = pd.factorize(cohort.rows["patient_id"])[0]
-    noise = pd.Categorical(rng.choice(list("abcd"), patient.max() + 1)[patient])
-    real.append(cohort.fields.assign(**{NOISE: noise}))
-    random.append(randomized(real[-1], cohort.rows, rng))
+    noise = rng.choice(list("abcd"), patient.max() + 1)[pd.factorize(patient)[0]]
+    real.append(cohort.fields.assign(**{NOISE: pd.Categorical(noise)}))
+    random.append(pd.DataFrame({name: swapped(column, rng) for name, column in real[-1].items()}))
 is_random = np.array([real[0].columns.isin(members) for members in arms.values()])
 
 
@@ -147,30 +164,23 @@ def splits(protocol):
     return [(np.sort(rest), *parts)]
 
 
+# %% [markdown] tags=["needs-photos", "needs-fields"]
+# Every arm is retrained on every split. For a later comparison, the unchanged arm's model is also
+# shown each other arm's test rows.
+
+
 # %% tags=["needs-photos", "needs-fields"]
 def plan(protocol):
-    """Frozen, one job trains every seed and arm of a split. Fine-tuned, each needs a backbone."""
-    every_seed, every_arm = list(range(seeds)), list(range(len(arms)))
-    shares = (
-        [([s], [a]) for s in every_seed for a in every_arm]
-        if tuned_blocks
-        else [(every_seed, every_arm)]
-    )
+    """Each training job, its seeds and arms, and every arm's codes for its test rows."""
+    width, size = pictures.tokens.shape[2], len(cohort.classes)
     for train, test, validation in splits(protocol):
         codes, levels = field_codes(train)
-        for some_seeds, some_arms in shares:
+        for some_seeds, some_arms in together(seeds, len(arms), tuned=bool(tuned_blocks)):
             starts = [1000 * seed + number for number in some_seeds]
-            head = TokenFusion(
-                starts, len(some_arms), pictures.tokens.shape[2], levels, len(cohort.classes)
-            )
+            head = TokenFusion(starts, len(some_arms), width, levels, size)
             own = codes[np.ix_(some_seeds, some_arms)]
             job = Job(head, pictures, labels, train, test, validation, own, Schedule(epochs, batch))
-            yield (
-                job,
-                some_seeds,
-                some_arms,
-                codes[some_seeds][:, :, test] if 0 in some_arms else None,
-            )
+            yield job, some_seeds, some_arms, codes[np.ix_(some_seeds, range(len(arms)), test)]
 
 
 # %% tags=["needs-photos", "needs-fields"]
@@ -181,10 +191,9 @@ def run(protocol):
     retrained, permuted = np.full((2, *shape), np.nan, dtype=np.float32)
     fits = train_all([job for job, *_ in planned], page.study)
     for (job, some_seeds, some_arms, every_arm), fit in zip(planned, fits, strict=True):
-        tokens = fit.test_tokens(job)
-        own = job.codes[:, :, job.test]
+        tokens, own = fit.test_tokens(job), every_arm[:, some_arms]
         retrained[np.ix_(some_seeds, some_arms, job.test)] = fit.probabilities(tokens, own)
-        if every_arm is not None:
+        if 0 in some_arms:
             unchanged = replace(fit, head=fit.head.as_first_arm(len(arms)))
             place = np.ix_(some_seeds, range(len(arms)), job.test)
             permuted[place] = unchanged.probabilities(tokens, every_arm)
@@ -237,36 +246,34 @@ for other in protocols[1:]:
 # the same backbone on the same rows.
 
 # %% tags=["needs-photos", "needs-fields"]
+photo = image_scores(cohort, image_features(cohort, backbone))
+logistic = cross_fit(cohort, models.logistic(), photo, cohort.fields).predict()
+tested = logistic.loc[tables["all_unchanged", 0].index]
+yardstick = page.bootstrap(cohort).evaluate({"logistic": tested}, ["macro_auroc"]).table
+page.save(yardstick, "randomization_yardstick")
+
+# %% tags=["needs-photos", "needs-fields"]
 effects = aurocs.differences("arm", [("all_unchanged", arm) for arm in list(arms)[1:]])
 overall = effects.where(versus="all_random", metric="macro_auroc").verdicts().iloc[0]
-photo = image_scores(cohort, image_features(cohort, backbone))
-logistic = cross_fit(models.logistic(), cohort, photo=photo, fields=cohort.fields).predict()
-tested = logistic.loc[tables["all_unchanged", 0].index]
-yardstick = page.bootstrap(cohort).evaluate({"logistic": tested}, ["macro_auroc"]).table.iloc[0]
 unchanged = pick(aurocs.table, arm="all_unchanged", metric="macro_auroc")
 page.finding(
     f"With every field intact, macro AUROC is {words.interval(unchanged)}, which is "
     f"{words.change(overall)} above all fields random"
     + ("" if overall["verdict"] == "higher" else "; that does not show that the record helps")
-    + f". Logistic fusion on the same rows reaches {words.interval(yardstick)}."
+    + f". Logistic fusion on the same rows reaches {words.each(yardstick, '{interval}')}."
     + (" This is the paper's protocol, which splits by image." if main == "paper" else "")
 )
-page.save(yardstick.to_frame().T, "randomization_yardstick")
 
 # %% tags=["needs-photos", "needs-fields"]
-classes = cohort.classes_to_plot()
 runs = {arm: pooled(tables, arm) for arm in arms}
-figure, axes = plots.panels(classes, sharex=True, sharey=True)
+outer = {"all_unchanged": (plots.BLUE, "-"), "all_random": (plots.RED, "--")}
+figure, axes = plots.panels(cohort.classes_to_plot(), sharex=True, sharey=True)
 for target, ax in axes:
     for arm, table in reversed(runs.items()):
         line = {"color": "#c4c4c4", "linewidth": 0.5}
-        if colour := {"all_unchanged": plots.BLUE, "all_random": plots.RED}.get(arm):
+        if arm in outer:
             area = words.interval(pick(aurocs.table, arm=arm, class_=target), ".2f")
-            line = {
-                "color": colour,
-                "label": f"{arm[4:]} {area}",
-                "linestyle": "--" if arm == "all_random" else "-",
-            }
+            line = {"color": outer[arm][0], "ls": outer[arm][1], "label": f"{arm[4:]} {area}"}
         plots.roc(table["label"] == target, table[f"p_{target}"], ax, **line)
     ax.legend(loc="lower right", fontsize=8, handlelength=1.4, reverse=True)
     ax.label_outer()
@@ -282,32 +289,28 @@ page.figure(figure, "randomization_roc", title, "One panel a class, with AUROC a
 # **harms** if the interval excludes zero, and is **inconclusive** if not.
 
 # %% tags=["needs-photos", "needs-fields"]
-changes = (
-    effects.where(metric="auroc").verdicts().drop(columns="arm").rename(columns={"versus": "arm"})
-)
-cases = cohort.rows.loc[tested.index].groupby("label", observed=True)["patient_id"].nunique()
-small = (changes["low"] > -margin) & (changes["high"] < margin)
-small &= changes["class"].isin(cases.index[cases >= FEW_FOR_AUROC])
-changes["verdict"] = (
-    changes["verdict"].replace({"higher": "helps", "lower": "harms"}).mask(small, "negligible")
-)
+changes = effects.where(metric="auroc").verdicts()
+changes = changes.drop(columns="arm").rename(columns={"versus": "arm"})
+cases = tested.groupby("label", observed=True)["patient_id"].nunique()
+scarce = cases.index[cases < FEW_FOR_AUROC]
+small = (changes["low"] > -margin) & (changes["high"] < margin) & ~changes["class"].isin(scarce)
+verdicts = changes["verdict"].replace({"higher": "helps", "lower": "harms"})
+changes["verdict"] = verdicts.mask(small, "negligible")
 page.save(changes, "randomization_effects")
+if len(scarce):
+    page.say(f"Too few {cohort.unit} for any effect to be negligible: {words.series(scarce)}.")
 
 # %% tags=["needs-photos", "needs-fields"]
 marks = {"helps": " ▲", "harms": " ▼", "negligible": " ·", "inconclusive": " ?"}
-changes["text"] = changes["estimate"].map(lambda v: words.number(v, "+.3f")) + changes[
-    "verdict"
-].map(marks)
-shade, text = (
-    changes.pivot(index="arm", columns="class", values=v).loc[list(arms)[1:]]
-    for v in ("estimate", "text")
-)
-ax, reach = plots.single(1.3 + 0.24 * len(shade)), max(shade.abs().max().max(), margin)
-plots.heatmap(shade, ax, text, cmap="RdBu", vmin=-reach, vmax=reach).xaxis.tick_top()
+numbers = changes["estimate"].map(lambda value: words.number(value, "+.3f"))
+grid = changes.assign(text=numbers + changes["verdict"].map(marks))
+grid = grid.pivot(index="arm", columns="class").loc[list(arms)[1:]]
+ax, reach = plots.single(1.3 + 0.24 * len(grid)), max(changes["estimate"].abs().max(), margin)
+plots.heatmap(grid["estimate"], ax, grid["text"], cmap="RdBu", vmin=-reach, vmax=reach)
+ax.xaxis.tick_top()
 ax.set(ylabel="", xlabel=f"▲ helps    ▼ harms    · negligible (within ±{margin})    ? inconclusive")
-page.figure(
-    ax, "randomization_map", "AUROC lost when a field is randomized", "Map of fields by classes."
-)
+title = "AUROC lost when a field is randomized"
+page.figure(ax, "randomization_map", title, "A heat map with a row a field and a column a class.")
 
 
 # %% tags=["needs-photos", "needs-fields"]
@@ -355,35 +358,34 @@ if NOISE in arms:
 # place.
 
 # %% tags=["needs-photos", "needs-fields"]
-if len(ranked := [name for name in names if name in arms]) > 1:
+ranked = [name for name in names if name in arms]
+if len(ranked) > 1:
     shuffled = score(as_tables(outputs[main][1]), main, ["macro_auroc"])
-    shuffled = shuffled.differences("arm", [("all_unchanged", name) for name in ranked]).table
-    retrained = effects.where(versus=ranked, metric="macro_auroc").table.drop(columns="class")
-    both = pd.concat(
-        [retrained.assign(method="retrained"), shuffled.assign(method="permuted at test")]
-    )
-    both = both.drop(columns="arm").rename(columns={"versus": "field"})
-    page.save(both[["method", *both.columns.drop("method")]], "permutation_importance")
+    shuffled = shuffled.differences("arm", [("all_unchanged", name) for name in ranked])
+    retrained = effects.where(versus=ranked, metric="macro_auroc")
+    both = (retrained.assign(method="retrained") + shuffled.assign(method="permuted at test")).table
+    both = both.drop(columns=["arm", "class"]).rename(columns={"versus": "field"})
+    page.save(both, "permutation_importance")
+    agreement = retrained.table["estimate"].corr(shuffled.table["estimate"], method="spearman")
+    page.say(f"The two rankings have a Spearman correlation of {words.number(agreement, '.2f')}.")
+
+# %% tags=["needs-photos", "needs-fields"]
+if len(ranked) > 1:
     both = both.sort_values(["method", "estimate"], ascending=False)
     ax = plots.forest(both, "field", plots.single(1.3 + 0.27 * len(ranked)), "method", reference=0)
     ax.set_xlabel("macro AUROC lost, with uncorrected 95% intervals")
     ax.legend(loc="lower right")
-    page.figure(
-        ax,
-        "permutation",
-        "Retraining against permuting",
-        "Each field's importance by both methods.",
-    )
-    agreement = retrained["estimate"].corr(shuffled["estimate"], method="spearman")
-    page.say(f"The two rankings have a Spearman correlation of {words.number(agreement, '.2f')}.")
+    alt = "Each field's importance by both methods."
+    page.figure(ax, "permutation", "Retraining against permuting", alt)
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
 # ## The paper's claims
 #
-# A published change **holds** if our interval excludes zero on the same side and reaches the
-# published size, allowing for its rounding. It is **not reproduced** if our interval misses it. A
-# claim of no change holds only if ours is negligible. These intervals are uncorrected, since each
-# claim was made in advance.
+# The paper gives the AUROC with a field random minus that with it intact, so here a field that
+# helps has a negative sign. A published change **holds** if our interval excludes zero on the same
+# side and reaches the published size, allowing for its rounding. It is **not reproduced** if our
+# interval misses it. A claim of no change holds only if ours is negligible. These intervals are
+# uncorrected, since each claim was made in advance.
 
 
 # %% tags=["needs-photos", "needs-fields"]
@@ -393,44 +395,44 @@ def judge(claim, row):
         return "holds" if fits else "same direction, other size"
     if not fits:
         return "not reproduced"
-    return (
-        "holds" if not claim and -margin < row["low"] and row["high"] < margin else "inconclusive"
-    )
+    negligible = -margin < row["low"] and row["high"] < margin
+    return "holds" if not claim and negligible else "inconclusive"
 
 
-def compare(kind, found, style):
-    for arm, claims in page.spec.published.figures.get(kind, {}).items():
-        for target, claim in claims.items():
-            if arm in arms and target in cohort.classes:
-                rows = {p: pick(found[p], arm=arm, class_=target) for p in protocols}
-                is_change = kind.endswith("change")
-                line = {"figure": f"{arm}, {target}, {'change in ' * is_change}AUROC"}
-                line |= {
-                    "published": words.number(claim, style),
-                    "ours": words.interval(rows[main], style.replace("2", "3")),
-                }
-                line |= {
-                    f"protocol: {p}": words.interval(rows[p], style.replace("2", "3"))
-                    for p in protocols[1:]
-                }
-                yield line | {"verdict": judge(claim, rows[main]) if is_change else "–"}
+def claims(kind):
+    for arm, values in page.spec.published.figures.get(kind, {}).items():
+        yield from ((arm, c, v) for c, v in values.items() if arm in arms and c in cohort.classes)
 
 
 # %% tags=["needs-photos", "needs-fields"]
-pairs = [(arm, "all_unchanged") for arm in arms]
-moved = {p: found.differences("arm", pairs).table for p, found in scores.items()}
-beside = [*compare("randomization", {p: s.table for p, s in scores.items()}, ".2f")]
-beside += compare("randomization_change", moved, "+.2f")
+column = {protocol: f"protocol: {protocol}" for protocol in protocols} | {main: "ours"}
+moved = {p: scores[p].differences("arm", [(a, "all_unchanged") for a in arms]) for p in protocols}
+beside, outcomes = [], {protocol: Counter() for protocol in protocols}
+for arm, target, claim in claims("randomization"):
+    beside.append({"figure": f"{arm}, {target}, AUROC", "published": words.number(claim, ".2f")})
+    for protocol, found in scores.items():
+        beside[-1][column[protocol]] = words.interval(pick(found.table, arm=arm, class_=target))
+for arm, target, claim in claims("randomization_change"):
+    published = words.number(claim, "+.2f")
+    beside.append({"figure": f"{arm}, {target}, change in AUROC", "published": published})
+    for protocol, found in moved.items():
+        row = pick(found.table, arm=arm, class_=target)
+        beside[-1][column[protocol]] = f"{words.change(row)}: {judge(claim, row)}"
+        outcomes[protocol][judge(claim, row)] += 1
+
+# %% tags=["needs-photos", "needs-fields"]
 if beside:
-    page.beside_published(
-        pd.DataFrame(beside), "Willem et al.", f"Ours is under the protocol “{main}”."
+    source = "Willem et al." + ("" if tuned_blocks else " (fine-tuned; ours is frozen)")
+    page.beside_published(pd.DataFrame(beside), source, f"Ours is under the protocol “{main}”.")
+    tallies = (
+        f"under the protocol “{p}”, {words.series(f'{n} “{v}”' for v, n in tally.most_common())}"
+        for p, tally in outcomes.items()
     )
-    claims = [
-        f"{line['figure'].rpartition(',')[0].replace(', ', ' for ')}, {line['verdict']}"
-        for line in beside
-        if line["verdict"] != "–"
-    ]
-    page.finding(f"The paper's changes in AUROC: {'; '.join(claims)}.")
+    page.finding(
+        f"Verdicts on the paper's {outcomes[main].total()} changes in AUROC: {'; '.join(tallies)}."
+        + " The paper fine-tuned its backbone and ours is frozen, so a miss does not refute it."
+        * (not tuned_blocks)
+    )
 
 # %% tags=["needs-photos", "needs-fields"]
 for protocol in protocols if len(singles) else ():
@@ -448,50 +450,62 @@ for protocol in protocols if len(singles) else ():
 # A number cannot say whether patients answered truthfully, or whether a field stands in for
 # poverty. The study file's ledger records what the collectors know. Here it meets the measured
 # effect, the share of all records where the field is blank or unknown, and its strongest tie to a
-# subgroup. The rule:
+# subgroup (Cramér's V).
+#
+# A field is **dropped** if it helps no class, and either harms one or is irrelevant, unreliable or
+# a shorthand. It is **kept** if its collectors were asked and raised no concern, and it harms no
+# class, is seldom missing, is no close proxy and is not suspected of a shortcut. The rest need
+# **review**.
 
 
 # %% tags=["needs-photos", "needs-fields"]
 def decide(name, helps, harms, missing, proxy):
     if not helps and (harms or name in doubted):
-        return "drop"  # there is evidence against it, and none for it
+        return "drop"
     assessed = name in ledger and ledger[name].concerns is not None
-    if harms or concerns.get(name) or missing > most_missing or proxy > strongest_proxy:
-        return "review"
-    return "keep" if assessed else "review"
+    worries = [harms, concerns.get(name), missing > most_missing, proxy > strongest_proxy]
+    return "keep" if assessed and not any(worries) and name not in suspects else "review"
 
-
-page.source(decide)
 
 # %% tags=["needs-photos", "needs-fields"]
-everyone, lines = page.cohort, []
-answers = everyone.fields.where(known(everyone.fields))
-for name in names:
-    entry, found = ledger.get(name), select(changes, arm=name)
-    helps, harms = (list(select(found, verdict=v)["class"]) for v in ("helps", "harms"))
+answers = page.cohort.fields.where(known(page.cohort.fields))
+
+
+def closest_subgroup(name):
     ties = {
         attribute: np.nan_to_num(association(answers[name], members.where(members != NOT_RECORDED)))
-        for attribute, members in everyone.subgroups.items()
+        for attribute, members in page.cohort.subgroups.items()
         if page.spec.cohort.subgroups[attribute].column != name
     }
-    closest, missing = max(ties, key=ties.get, default=None), answers[name].isna().mean()
-    effect = [
-        f"{verb} {words.series(some)}"
-        for verb, some in [("helps", helps), ("harms", harms)]
-        if some
-    ]
-    quiet = "negligible" if (found["verdict"] == "negligible").all() else "inconclusive"
-    noted = (
-        "not assessed" if entry is None or entry.concerns is None else words.series(entry.concerns)
+    return max(ties.items(), key=lambda tie: tie[1], default=(None, 0))
+
+
+def concern_in_words(entry):
+    if entry is None or entry.concerns is None:
+        return "not assessed"
+    return words.series(entry.concerns) + " (contradicted)" * bool(entry.contradicted)
+
+
+# %% tags=["needs-photos", "needs-fields"]
+lines = []
+for name in names:
+    found = select(changes, arm=name)
+    helps, harms, nil = (
+        list(select(found, verdict=v)["class"]) for v in ("helps", "harms", "negligible")
     )
+    effect = [
+        f"{v} {words.series(some)}" for v, some in [("helps", helps), ("harms", harms)] if some
+    ]
+    quiet = f"negligible for {len(nil)} of {len(found)} classes" if nil else "inconclusive"
+    (closest, tie), missing = closest_subgroup(name), answers[name].isna().mean()
     lines.append(
         {
             "field": name,
-            "decision": decide(name, helps, harms, missing, ties.get(closest, 0)),
-            "concern": noted + (" (contradicted)" if entry and entry.contradicted else ""),
+            "decision": decide(name, helps, harms, missing, tie),
+            "concern": concern_in_words(ledger.get(name)),
             "effect": ("; ".join(effect) or quiet) if len(found) else "not measured",
             "missing": f"{missing:.0%}",
-            "proxy for": f"{closest} ({ties[closest]:.2f})" if closest else "–",
+            "proxy for": f"{closest} ({tie:.2f})" if closest else "–",
         }
     )
 
@@ -521,19 +535,14 @@ page.table(
 
 # %% tags=["needs-photos", "needs-fields"]
 if doubted:
-    lean = cross_fit(
-        models.logistic(), cohort, photo=photo, fields=cohort.fields.drop(columns=doubted)
-    )
+    lean = cross_fit(cohort, models.logistic(), photo, cohort.fields.drop(columns=doubted))
     both = {"without": lean.predict(), "with": logistic}
     cost = page.bootstrap(cohort).evaluate(both, ["macro_auroc", "balanced_accuracy"], "fields")
     cost = cost.differences("fields", [("without", "with")]).verdicts()
     page.save(cost, "ledger_cost")
-    moves = (
-        f"{words.metric_name(row['metric'])} by {words.change(row)}" for _, row in cost.iterrows()
-    )
     page.finding(
         f"Leaving out what the ledger speaks against ({words.count(len(doubted), 'fields')}) "
-        f"changes {words.series(moves)}."
+        f"changes {words.each(cost, '{metric} by {change}')}."
     )
 else:
     page.say("The ledger speaks against no field.")

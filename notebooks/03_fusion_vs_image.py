@@ -30,7 +30,7 @@ from helpers.features import image_features
 from helpers.fields import encoder, hide, known, named_blocks
 from helpers.metrics import point_scores
 from helpers.page import Page
-from helpers.predictions import cross_fit, image_scores
+from helpers.predictions import cross_fit
 from helpers.splits import first_only
 
 page = Page(study, "03_fusion_vs_image", globals())
@@ -62,10 +62,10 @@ def pilot(draw):
     model = models.logistic(C=1, class_weight="balanced")
     small = {"photo": pilot_features, "folds": first_only(few.split(draw)), "balanced": True}
     fits = {
-        "image": cross_fit(model, few, **small),
-        "fusion": cross_fit(model, few, fields=few.fields, **small),
+        "image": cross_fit(few, model, **small),
+        "fusion": cross_fit(few, model, fields=few.fields, **small),
         "metadata": cross_fit(
-            model, cohort, fields=cohort.fields, folds=first_only(cohort.split(draw)), balanced=True
+            cohort, model, fields=cohort.fields, folds=first_only(cohort.split(draw)), balanced=True
         ),
     }
     return {name: fit.predict() for name, fit in fits.items()}
@@ -149,23 +149,12 @@ features = image_features(cohort)
 
 
 # %%
+page.source(models.usual_arms)
+
+
 def fit_all(folds, grouped=True):
-    fields = cohort.fields if "fields" in cohort.supports else None
-    scores = None if features is None else image_scores(cohort, features, folds, grouped)
-    arms = {}
-    if fields is not None:
-        arms["metadata"] = models.logistic(), None, fields
-    if scores is not None:
-        arms["image"] = models.logistic(), scores, None
-    if len(arms) == 2:
-        arms["fusion"] = models.logistic(), scores, fields
-    if fields is not None:
-        arms["guarded_fusion"] = models.guarded_fusion(), scores, fields
-    arms |= {name: (own, features, fields) for name, own in models.own_models(page.study).items()}
-    return {
-        name: cross_fit(model, cohort, photo=photo, fields=record, folds=folds)
-        for name, (model, photo, record) in arms.items()
-    }
+    arms = models.usual_arms(cohort, features, folds, grouped)
+    return {name: cross_fit(cohort, *arm, folds=folds) for name, arm in arms.items()}
 
 
 fits = fit_all(cohort.folds)
@@ -183,16 +172,12 @@ page.figure(
     f"Each model on all {len(cohort):,} images, out-of-fold, with 95% intervals",
     "Balanced accuracy, macro AUROC, cancer sensitivity and specificity of each model.",
 )
-page.table(
-    words.wide(scores.table, "metric", "model"),
-    "All measures. Lower is better for the Brier score and calibration error.",
-)
-accuracy = scores.where(metric="balanced_accuracy").table
+caption = "All measures. Lower is better for the Brier score and calibration error."
+page.table(words.wide(scores.table, "metric", "model"), caption)
+accuracies = words.each(select(scores.table, metric="balanced_accuracy"), "{model} {interval}")
 page.finding(
     f"Balanced accuracy over {len(cohort.classes)} classes, on {cohort.unit} the model has not "
-    "seen: "
-    + words.series(f"{row['model']} {words.interval(row)}" for _, row in accuracy.iterrows())
-    + ".",
+    f"seen: {accuracies}.",
     figure="fusion",
 )
 
@@ -206,20 +191,23 @@ page.finding(
 pairs = [(name, "image") for name in predictions if name not in ("image", "metadata")]
 pairs += [("fusion", "metadata"), ("fusion", "guarded_fusion")]
 differences = scores.differences("model", pairs)
-primary = (
-    differences.where(model="fusion", versus="image", metric=primary_metric).verdicts().iloc[0]
-)
-reading = {"higher": "adds to", "lower": "takes from", "inconclusive": "is not shown to add to"}
-if primary_metric in ("brier", "ece"):
-    reading["higher"], reading["lower"] = reading["lower"], reading["higher"]
-page.finding(
-    f"The record {reading[primary['verdict']]} the photo: fusion minus image is "
-    f"{words.change(primary)} in {words.metric_name(primary_metric)}."
-)
 family = differences.verdicts()
 page.save(family, "fusion_differences")
 family["pair"] = family["model"] + " − " + family["versus"]
 page.table(words.wide(family, "metric", "pair", "+.3f"), "Paired differences, corrected.")
+
+# %% tags=["needs-photos", "needs-fields"]
+over_image = {"versus": "image", "metric": primary_metric}
+primary = differences.where(model="fusion", **over_image).verdicts().iloc[0]
+reading = {"higher": "adds to", "lower": "takes from", "inconclusive": "is not shown to add to"}
+if primary_metric in ("brier", "ece"):
+    reading["higher"], reading["lower"] = reading["lower"], reading["higher"]
+page.finding(
+    f"The record {reading[primary['verdict']]} the photo. In the primary comparison, fusion minus "
+    f"image is {words.change(primary)} in {words.metric_name(primary_metric)}. With no evidence "
+    f"taken from blanks it is {words.change(pick(family, model='guarded_fusion', **over_image))}.",
+    figure="fusion",
+)
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
 # ### How much of it is a shortcut?
@@ -229,20 +217,26 @@ page.table(words.wide(family, "metric", "pair", "+.3f"), "Paired differences, co
 # real answers differently.
 
 # %% tags=["needs-photos", "needs-fields"]
-lead = pick(differences.table, model="fusion", versus="guarded_fusion", metric="balanced_accuracy")
-text = f"Ordinary fusion minus guarded_fusion is {words.change(lead)} in balanced accuracy"
+lead = pick(family, model="fusion", versus="guarded_fusion", metric="balanced_accuracy")
 if known(cohort.fields).all(axis=None):
-    text += "; no field is blank or unknown here, so that is no shortcut."
-elif lead["low"] > 0:
-    text += ": about that much of its score rests on which fields were filled in."
+    reading = "no field is blank or unknown here, so that is no shortcut"
+elif lead["verdict"] == "higher":
+    reading = "that much of its score may rest on which fields were filled in"
 else:
-    text += ", so its score is not shown to rest on which fields were filled in."
+    reading = "its score is not shown to rest on which fields were filled in"
+page.finding(
+    f"Ordinary fusion minus guarded_fusion is {words.change(lead)} in balanced accuracy: {reading}."
+)
+
+# %% tags=["needs-photos", "needs-fields"]
 for name, members in list(named_blocks(cohort.blank, page.spec.cohort.blocks).items())[:1]:
     blanked = fits["fusion"].predict(hide(cohort.fields, members))
     both = {"recorded": predictions["fusion"], "blank": blanked}
     before, after = bootstrap.evaluate(both, ["cancer_sensitivity"]).table["estimate"]
-    text += f" It finds {before:.0%} of cancers as recorded, and {after:.0%} with the {name} blank."
-page.caution(text)
+    page.caution(
+        f"Read ordinary fusion's scores with care: it finds {words.share(before)} of cancers as "
+        f"recorded, and {words.share(after)} with the {name} blank."
+    )
 
 # %% [markdown]
 # ### Where do the errors go?
@@ -306,6 +300,8 @@ reliability = bootstrap.evaluate(
     bins, ["observed"], keys=["model", "class", "predicted"]
 ).table.dropna()
 page.save(reliability, "reliability")
+
+# %%
 figure, axes = plots.panels(commonest, sharex=True, sharey=True)
 for target, ax in axes:
     ax.axline((0, 0), slope=1, color="black", linewidth=0.8, linestyle="--")
@@ -315,6 +311,13 @@ for target, ax in axes:
 plots.legend(figure)
 page.figure(
     figure, "reliability", "Reliability by class, with 95% bands", "Observed against predicted."
+)
+audited = page.audited(list(predictions))
+own = select(reliability, model=audited).eval("off = predicted < low or predicted > high")
+page.finding(
+    f"The calibration error of {audited} is "
+    f"{words.interval(pick(scores.table, model=audited, metric='ece'))}. The diagonal lies outside "
+    f"the band at {own['off'].sum()} of its {len(own)} points, where chance alone gives 1 in 20."
 )
 
 # %% [markdown]
@@ -331,11 +334,22 @@ if "biopsied" in cohort.rows:
 tables = {(m, s): table[keep] for s, keep in subsets.items() for m, table in predictions.items()}
 firmer = bootstrap.evaluate(tables, headlines, keys=["model", "records"]).table
 page.save(firmer, "fusion_subsets")
-firmer["records"] = [f"{name} ({subsets[name].sum():,})" for name in firmer["records"]]
-figure = plots.forests(firmer, "records", hue="model")
-page.figure(
-    figure, "subsets", "The headlines on all records and on firmer ones", "Scores by subset."
-)
+sizes = {name: f"{name} ({keep.sum():,})" for name, keep in subsets.items()}
+figure = plots.forests(firmer.replace({"records": sizes}), "records", hue="model")
+alt = "Each model's four headline measures on each subset."
+page.figure(figure, "subsets", "The headlines on all records and on firmer ones", alt)
+
+# %%
+if any(0 < keep.mean() < 1 for keep in subsets.values()):
+    cleared, accuracy = (
+        select(firmer, model=audited, metric=m) for m in ("cancer_specificity", "balanced_accuracy")
+    )
+    page.finding(
+        f"The cancer specificity of {audited} is "
+        f"{words.each(cleared, '{percent} on {records} records')}. Its balanced accuracy on them "
+        f"is {words.each(accuracy, '{interval}', style='.2f')}.",
+        figure="subsets",
+    )
 
 # %% [markdown]
 # ## How much would a split by image have flattered?

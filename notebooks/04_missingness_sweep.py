@@ -38,7 +38,7 @@ from helpers.fields import field_names, hide, hide_at_random, known, named_block
 from helpers.guard import GuardedFusion
 from helpers.metrics import point_scores
 from helpers.page import Page
-from helpers.predictions import cancer_probability, cross_fit, image_scores
+from helpers.predictions import cancer_probability, cross_fit
 from helpers.splits import first_only
 
 page = Page(study, "04_missingness_sweep", globals())
@@ -84,10 +84,10 @@ def pilot(draw):
         "balanced": True,
     }
     fits = {
-        "fusion": cross_fit(model, few, **small),
-        "dropout_fusion": cross_fit(WithHiddenCopies(model), few, **small),
+        "fusion": cross_fit(few, model, **small),
+        "dropout_fusion": cross_fit(few, WithHiddenCopies(model), **small),
         "metadata": cross_fit(
-            model, cohort, fields=fields, folds=first_only(cohort.split(draw)), balanced=True
+            cohort, model, fields=fields, folds=first_only(cohort.split(draw)), balanced=True
         ),
     }
     rng = np.random.default_rng([draw, 2])
@@ -141,21 +141,13 @@ page.source(models.guarded_fusion, GuardedFusion.predict_proba)
 blocks = named_blocks(cohort.blank, page.spec.cohort.blocks)
 form = next(iter(blocks), None)
 features = image_features(cohort)
-scores, everything = image_scores(cohort, features), list(fields)
-arms = {
-    "image": (models.logistic(), scores, []),
-    "metadata": (models.logistic(), None, everything),
-    "fusion": (models.logistic(), scores, everything),
-    "dropout_fusion": (WithHiddenCopies(models.logistic()), scores, everything),
-    "guarded_fusion": (models.guarded_fusion(), scores, everything),
-}
+arms = models.usual_arms(cohort, features, cohort.folds)
+fusion = arms["fusion"]
+arms["dropout_fusion"] = fusion._replace(model=WithHiddenCopies(fusion.model))
 if form:
-    arms["fusion_without_form"] = models.logistic(), scores, list(fields.columns.drop(blocks[form]))
-arms |= {name: (own, features, everything) for name, own in models.own_models(page.study).items()}
-fits = {
-    name: cross_fit(model, cohort, photo=photo, fields=fields[used])
-    for name, (model, photo, used) in arms.items()
-}
+    arms["fusion_without_form"] = fusion._replace(fields=fields.drop(columns=blocks[form]))
+order = dict.fromkeys(["image", "metadata", "fusion", "dropout_fusion", *arms])
+fits = {name: cross_fit(cohort, *arms[name]) for name in order}
 recorded = {name: fit.predict() for name, fit in fits.items()}
 page.save_predictions(recorded)
 
@@ -179,9 +171,10 @@ for attribute, groups in cohort.subgroups.items():
     for group in sizes.index[sizes > 0][:4].sort_values():
         members = fields[groups == group]
         scenarios[f"patients: {attribute} {group}", 0.0] = members
-        scenarios[f"patients: {attribute} {group}", 1.0] = hide(members, everything)
+        scenarios[f"patients: {attribute} {group}", 1.0] = hide(members, list(fields))
 
 
+# %% tags=["needs-photos", "needs-fields"]
 def with_flips(name, table):
     was_found = recorded[name]["predicted"].isin(cohort.malignant)[table.index]
     flipped = was_found & ~table["predicted"].isin(cohort.malignant)
@@ -221,6 +214,9 @@ before, after = (
     select(found, scenario="random", hidden=0),
     select(found, scenario=scenario, hidden=level),
 )
+was, now = (table["estimate"].map(words.share) for table in (before, after))
+
+# %% tags=["needs-photos", "needs-fields"]
 ax = plots.single(1.3 + 0.55 * len(fits))
 for shift, table, colour, label in [
     (-0.2, before, "#b9c2ca", "as recorded"),
@@ -230,28 +226,31 @@ for shift, table, colour, label in [
     ax.barh(place, share["estimate"], 0.38, color=colour, label=label)
     ax.hlines(place, share["low"], share["high"], color="black", linewidth=1)
     for y, (value, _, high) in zip(place, share.to_numpy(), strict=True):
-        ax.text(high + 1, y, f"{value:.0f}%", va="center", weight="bold" if shift > 0 else None)
+        ax.text(
+            high + 1, y, words.share(value / 100), va="center", weight="bold" if shift > 0 else None
+        )
 ax.set(
     yticks=range(len(before)), yticklabels=before.index, xlim=(0, 105), xlabel="cancers found, %"
 )
 ax.invert_yaxis()
 ax.grid(axis="y", visible=False)
 plots.legend(ax.figure)
-was, now = before["estimate"], after["estimate"]
 title = (
-    f"With {what} blank, ordinary fusion finds {now['fusion']:.0%} of cancers; guarded fusion "
-    f"finds {now['guarded_fusion']:.0%}"
+    f"With {what} blank, ordinary fusion finds {now['fusion']} of cancers; guarded fusion "
+    f"finds {now['guarded_fusion']}"
 )
 page.figure(ax, "blank_form", title, "Bars of cancer sensitivity for each model, before and after.")
+
+# %% tags=["needs-photos", "needs-fields"]
+rivals = select(after.reset_index(), model=["image", "dropout_fusion", "fusion_without_form"])
 page.finding(
-    f"Ordinary fusion finds {was['fusion']:.0%} of cancers, and "
-    f"{words.percent(after.loc['fusion'])} of the same cancers with {what} blank. Dropout "
-    f"training gives {words.percent(after.loc['dropout_fusion'])}. guarded_fusion goes from "
-    f"{was['guarded_fusion']:.0%} to {words.percent(after.loc['guarded_fusion'])}.",
+    f"Ordinary fusion finds {was['fusion']} of cancers, and {words.percent(after.loc['fusion'])} "
+    f"of the same cancers with {what} blank. guarded_fusion goes from {was['guarded_fusion']} to "
+    f"{words.percent(after.loc['guarded_fusion'])}. With the same blanks, "
+    f"{words.each(rivals, '{model} finds {percent}')}.",
     figure="blank_form",
     lead=True,
 )
-page.repeat_cautions()
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
 # ## Fields hidden at random
@@ -260,7 +259,7 @@ page.repeat_cautions()
 # better off ignoring the record.
 
 # %% tags=["needs-photos", "needs-fields"]
-figure, axes = plots.panels(metrics, sharex=True)
+figure, axes = plots.panels(metrics)
 for metric, ax in axes:
     plots.curves(select(results, scenario="random", metric=metric), "hidden", "model", ax)
     ax.set(title=words.metric_name(metric), xlabel="share of fields hidden")
@@ -272,15 +271,15 @@ page.figure(
     "Six measures against the share hidden.",
 )
 
+# %% tags=["needs-photos", "needs-fields"]
 readers = [name for name in fits if name not in ("image", "metadata")]
 at_random = sweep.where(scenario="random", metric="balanced_accuracy")
 over_floor = at_random.differences("model", [(name, "image") for name in readers]).verdicts()
 page.save(over_floor, "missingness_against_image")
-worst = over_floor.sort_values("estimate", kind="stable").drop_duplicates("model")
+below = select(over_floor, verdict="lower").sort_values("estimate").drop_duplicates("model")
 page.finding(
-    "Balanced accuracy minus the image model's, at each model's worst level: "
-    + words.series(f"{row['model']} {words.change(row)}" for _, row in worst.iterrows())
-    + "."
+    "As fields go missing, these are shown to sink below the photo alone in balanced accuracy: "
+    f"{words.each(below, '{model}, at worst {change}', 'no fusion model')}."
 )
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
@@ -324,8 +323,9 @@ for name, column in fields.where(known(fields))[typical].items():
     record.loc[:, name] = np.nan if pd.isna(usual) else usual
 order = list(dict.fromkeys([*blocks.get(form, []), *fields]))
 fading = pd.concat([hide(record, order[:count]) for count in range(len(order) + 1)])
-fading = fading.assign(**scores[0][typical].median())
+fading = fading.assign(**fusion.photo[0][typical].median())
 
+# %% tags=["needs-photos", "needs-fields"]
 ax = plots.single(3.6)
 for name, (colour, marker) in plots.styles(["fusion", "dropout_fusion", "guarded_fusion"]).items():
     fit = fits[name].fits[0]
@@ -355,17 +355,24 @@ page.save(standing.table, "robustness")
 page.table(
     words.wide(standing.table, ["records", "model"], "metric"), "Each model with nothing hidden."
 )
+
+# %% tags=["needs-photos", "needs-fields"]
 pairs = [("guarded_fusion", other) for other in fits if other not in ("guarded_fusion", "metadata")]
 costs = standing.differences("model", [*pairs, ("dropout_fusion", "fusion")]).verdicts()
 page.save(costs, "robustness_cost")
 costs["pair"] = costs["model"] + " − " + costs["versus"]
 figure = plots.forests(costs, "pair", hue="records", reference=0)
-page.figure(figure, "cost", "What robustness costs when nothing is hidden", "Paired differences.")
+page.figure(
+    figure,
+    "cost",
+    "What robustness costs when nothing is hidden",
+    "Forest plots of paired differences between models.",
+)
 cost = select(costs, model="guarded_fusion", metric="balanced_accuracy")
 rivals = cost[cost["versus"].isin(["image", "fusion", "fusion_without_form"])]
 for records, rows in rivals.groupby("records"):
-    leads = (f"{words.change(row)} against {row['versus']}" for _, row in rows.iterrows())
-    page.finding(f"guarded_fusion's balanced accuracy ({records}) is {words.series(leads)}.")
+    leads = words.each(rows, "{change} against {versus}")
+    page.finding(f"guarded_fusion's balanced accuracy ({records}) is {leads}.")
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
 # ## The shortcut test
@@ -386,11 +393,13 @@ def shuffled(rng):
 
 def without_evidence(name, records):
     model, photo, used = arms[name]
-    constant = None if photo is None else 0 * (features if photo is features else scores[0])
-    table = cross_fit(model, cohort, photo=constant, fields=records[used]).predict()
+    constant = None if photo is None else 0 * (features if photo is features else fusion.photo[0])
+    given = None if used is None else records[used.columns]
+    table = cross_fit(cohort, model, constant, given).predict()
     return table.assign(gap=cancer_probability(table, cohort.malignant))
 
 
+# %% tags=["needs-photos", "needs-fields"]
 versions = [shuffled(np.random.default_rng([seed, 4, number])) for number in range(shuffles)]
 tables = {}
 for name in fits:
@@ -414,7 +423,9 @@ ax.axvspan(-shortcut_limit, shortcut_limit, color=plots.GREEN, alpha=0.15, linew
 ax.set_xlabel("mean probability of cancer: cancers minus others (the band passes)")
 title = "What each model learns from blanks and unknowns alone"
 page.figure(ax, "shortcut_test", title, "The shortcut gap of each model, with the passing band.")
-outcomes = (
-    f"{row['model']} {row['estimate']:+z.3f} ({row['verdict']})" for _, row in gaps.iterrows()
+named = {v: words.series(select(gaps, verdict=v)["model"]) for v in ("passes", "fails")}
+page.finding(
+    f"Shown to learn nothing from which boxes were filled in: {named['passes']}. Shown to learn "
+    f"from it: {named['fails']}.",
+    figure="shortcut_test",
 )
-page.finding(f"Shortcut test, mean gap over {shuffles} shuffles: {words.series(outcomes)}.")

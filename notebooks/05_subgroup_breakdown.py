@@ -17,6 +17,7 @@ study = "demo"
 crossings = []  # pairs of attributes; if empty, every pair among the first three
 target_sensitivity = 0.95  # for the operating point
 prevalence = 0.05  # of cancer where the model would be used
+enough_patients = 30  # for an interval that can only come from resampling
 
 # %%
 from itertools import combinations, product
@@ -28,18 +29,19 @@ from helpers import limits, plots, words
 from helpers.cohort import NOT_RECORDED
 from helpers.errors import require
 from helpers.estimates import Estimates, derived, rising, select, weighted_sum
-from helpers.metrics import ALL, point_scores
+from helpers.metrics import ALL
 from helpers.page import Page
 from helpers.predictions import cancer_probability
 from helpers.privacy import FEWEST_PATIENTS, masked_count
 
 page = Page(study, "05_subgroup_breakdown", globals())
 cohort, bootstrap, predictions = page.cohort, page.bootstrap(), page.predictions()
-audited = page.audited(list(predictions))
+audited = page.audited(list(predictions), strict=True)
 # Of a user's own models, all are judged unless one is named.
 judged = list(predictions) if page.spec.predictions and not page.spec.audited else [audited]
 table = predictions[audited]
 has_scores = f"p_{cohort.classes[0]}" in table
+hue = "model" if len(judged) > 1 else None
 
 page.say(f"The audited model is {audited}, on {len(table):,} images. {' '.join(cohort.caveats)}")
 if "fusion" in predictions:
@@ -77,16 +79,8 @@ def by_group(models, attributes, rest=False):
 # %%
 keys = ["model", "attribute", "group"]
 compared = ["accuracy", "cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
-metrics = [
-    *compared,
-    "cancer_precision",
-    "cancer_npv",
-    "balanced_accuracy",
-    "macro_auroc",
-    "ece",
-    "brier",
-]
-metrics += ["recall", "specificity", "precision", "npv"]
+metrics = [*compared, "cancer_precision", "cancer_npv", "balanced_accuracy", "macro_auroc"]
+metrics += ["ece", "brier", "recall", "specificity", "precision", "npv"]
 cells = {(model, ALL, ALL): each for model, each in predictions.items()}
 cells |= by_group(predictions, attributes) | by_group(judged, groups.columns.drop(attributes))
 found = bootstrap.evaluate(cells, metrics, keys)
@@ -102,14 +96,9 @@ def labelled(rows):
 
 # %%
 shown = labelled(select(results, model=judged, attribute=[ALL, *attributes], class_=ALL))
-headlines = [
-    "cancer_sensitivity",
-    "cancer_specificity",
-    "cancer_auroc" if has_scores else "accuracy",
-]
-figure = plots.forests(
-    select(shown, metric=headlines), "who", hue="model" if len(judged) > 1 else None
-)
+sides_of_cancer = ["cancer_sensitivity", "cancer_specificity"]
+headlines = [*sides_of_cancer, "cancer_auroc" if has_scores else "accuracy"]
+figure = plots.forests(select(shown, metric=headlines), "who", hue=hue)
 title = f"{words.series(judged)} by group, with 95% intervals"
 page.figure(
     figure, "subgroups", title, "Forest plots of sensitivity, specificity and AUROC by group."
@@ -118,12 +107,8 @@ page.figure(
 # %%
 own = select(shown, model=audited)
 sizes = select(own, metric="accuracy").set_index("who")
-wide = words.wide(
-    select(own, metric=["accuracy", "cancer_precision", "cancer_npv", "balanced_accuracy", "ece"]),
-    "who",
-    "metric",
-    ".2f",
-)
+others = ["accuracy", "cancer_precision", "cancer_npv", "balanced_accuracy", "ece"]
+wide = words.wide(select(own, metric=others), "who", "metric", ".2f")
 wide.insert(0, cohort.unit, sizes["n_patients"].map(masked_count))
 page.table(
     wide, f"More measures of {audited}. Balanced accuracy is over the classes that each group has."
@@ -131,16 +116,18 @@ page.table(
 recalls = labelled(select(results, model=audited, attribute=[ALL, *attributes], metric="recall"))
 page.table(words.wide(recalls, "who", "class", ".2f"), "Recall by class.")
 
+# %% [markdown]
+# Where two attributes cross, a pair of groups is drawn if it has enough cancers and enough other
+# lesions to be scored on both. Every pair is in the saved table.
+
 # %%
-crossed = select(
-    results, model=audited, attribute=list(groups.columns.drop(attributes)), metric=headlines
-)
-crossed = crossed[crossed.groupby(["attribute", "group"])["estimate"].transform("count") > 0]
-if len(crossed):
-    figure = plots.forests(labelled(crossed), "who")
-    page.figure(
-        figure, "crossings", f"{audited} where attributes cross", "Forest plots by pair of groups."
-    )
+pairs = list(groups.columns.drop(attributes))
+crossed = select(results, model=audited, attribute=pairs, metric=headlines)
+scored = crossed.groupby(["attribute", "group"])["estimate"].transform("count")
+if len(crossed := crossed[scored == len(headlines)]):
+    alt = "Forest plots of sensitivity, specificity and AUROC for each pair of groups."
+    title = f"{audited} where attributes cross"
+    page.figure(plots.forests(labelled(crossed), "who"), "crossings", title, alt)
 
 # %% [markdown]
 # The counts behind these rates are saved too, for checking against other software.
@@ -219,56 +206,42 @@ gaps = Estimates.of(row for key in sides for row in gaps_of(key))
 
 # %%
 if sides:
-    called = pd.concat(
-        [gaps.where(model=model).verdicts() for model in predictions], ignore_index=True
-    )
+    called = pd.concat([gaps.where(model=m).verdicts() for m in predictions], ignore_index=True)
     page.save(called, "subgroup_gaps")
-    shown = labelled(
-        select(called, model=judged, metric=[*compared[: 3 + has_scores], "mean_recall"])
-    )
-    figure = plots.forests(
-        shown, "who", hue="model" if len(judged) > 1 else None, reference=0, columns=5
-    )
-    page.figure(
-        figure,
-        "gaps",
-        "Each group minus the rest, with corrected intervals",
-        "Forest plots of gaps.",
-    )
-    for model in judged:
-        behind = select(shown, model=model, verdict="lower")
-        size = (
-            behind["metric"].map(words.metric_name).astype(str)
-            + " "
-            + behind["estimate"].map(words.signed).astype(str)
-        )
-        texts = [
-            f"{who} ({', '.join(each)})" for who, each in size.groupby(behind["who"], sort=False)
-        ]
-        page.finding(
-            f"{model} trails the rest, after correction, for {'; '.join(texts)}."
-            if texts
-            else f"No group is shown to trail under {model} after correction; small groups remain "
-            "untested.",
-            figure="gaps" if model == audited else None,
-        )
+    drawn = [*compared[: 3 + has_scores], "mean_recall"]
+    shown = labelled(select(called, model=judged, metric=drawn))
+    figure = plots.forests(shown, "who", hue=hue, reference=0, columns=5)
+    title = "Each group minus the rest, with corrected intervals"
+    page.figure(figure, "gaps", title, "Forest plots of each group's gap, a panel a measure.")
+
+# %%
+for model in judged if sides else ():
+    behind = select(shown, model=model, verdict="lower").groupby("who", sort=False)
+    texts = [f"{who}, in {words.each(rows, '{metric} {change}')}" for who, rows in behind]
+    text = f"No group is shown to trail under {model}; small groups remain untested."
+    if texts:
+        text = f"After correction, {model} trails the rest for {'; for '.join(texts)}."
+    ahead = select(shown, model=model, metric="cancer_sensitivity", verdict="higher")
+    if len(ahead):
+        text += f" It finds more of the cancers for {words.each(ahead, '{who} {change}')}."
+    page.finding(text, figure="gaps" if model == audited else None)
 
 # %% [markdown]
 # ### Does another model widen or narrow the gaps?
 #
 # This is the size of each gap under one model minus its size under a baseline, on the same
-# resamples. The baseline is the image model where there is one, so the question is what the record
-# does.
+# resamples. The baseline is the image model where there is one, and otherwise the audited model.
 
 # %%
 baseline = "image" if "image" in predictions else audited
 gap_by_key = gaps.by_keys()
 changes = []
 for (model, *place), gap in gap_by_key.items():
-    if model != baseline and place[2] in headlines[:2] and (baseline, *place) in gap_by_key:
+    if model != baseline and place[2] in sides_of_cancer and (baseline, *place) in gap_by_key:
         counts = [side[model, *place[:2], ALL, place[2]].n_patients for side in (inside, outside)]
         pair = gap, gap_by_key[baseline, *place]
-        change = derived(lambda new, old: abs(new) - abs(old), *pair, interval=min(counts) >= 30)
+        enough = min(counts) >= enough_patients
+        change = derived(lambda new, old: abs(new) - abs(old), *pair, interval=enough)
         changes.append((dict(zip([*keys, "metric"], [model, *place], strict=True)), change))
 widening = Estimates.of(changes)
 
@@ -277,22 +250,16 @@ if widening.items:
     moved = widening.verdicts()
     moved["verdict"] = moved["verdict"].replace({"higher": "wider", "lower": "narrower"})
     page.save(moved, "gap_changes")
-    focus = [m for m in dict.fromkeys([*judged, "fusion"]) if m in set(moved["model"])] or list(
-        moved["model"].unique()[:3]
-    )
+    others = list(moved["model"].unique())
+    focus = [model for model in others if model in [*judged, "fusion"]] or others[:3]
     moved = labelled(select(moved, model=focus))
     figure = plots.forests(moved, "who", hue="model", reference=0)
-    title = f"Size of each gap minus its size under {baseline}; no interval under 30 patients"
+    title = f"Size of each gap minus its size under {baseline}"
+    title += f"; no interval under {enough_patients} {cohort.unit}"
     page.figure(figure, "gap_changes", title, "Forest plots of how gaps change between models.")
-    clear = [
-        f"{r.verdict} for {r.who} in {words.metric_name(r.metric)} under {r.model}"
-        for r in moved.itertuples()
-        if r.verdict != "inconclusive"
-    ]
-    page.say(
-        f"Against {baseline}, gaps are "
-        + (f"{words.series(clear)}." if clear else "not shown to widen or narrow.")
-    )
+    clear = moved[moved["verdict"] != "inconclusive"]
+    said = words.each(clear, "{verdict} for {who} in {metric} under {model}", "")
+    page.say(f"Against {baseline}, gaps are {said or 'not shown to widen or narrow'}.")
 else:
     page.say("There is no second model, or no group, to compare.")
 
@@ -304,23 +271,22 @@ else:
 # diseases, but B mostly has the easy one.
 
 # %%
-rng, simulated = np.random.default_rng(page.spec.seed), {}
-for name, (share_easy, easy_recall, hard_recall) in {
-    "A": (0.5, 0.95, 0.7),
-    "B": (0.95, 0.92, 0.5),
-}.items():
+rng = np.random.default_rng(page.spec.seed)
+
+
+def simulate(share_easy, easy_recall, hard_recall):
     easy = rng.random(20_000) < share_easy
     right = rng.random(len(easy)) < np.where(easy, easy_recall, hard_recall)
-    calls = pd.DataFrame({"label": easy, "predicted": easy == right}).replace(
-        {True: "easy", False: "hard"}
-    )
-    scores = point_scores(calls, ["accuracy", "balanced_accuracy"])
-    simulated[name] = {
+    mean_recall = (right[easy].mean() + right[~easy].mean()) / 2
+    return {
         "has the easy disease": easy.mean(),
-        "accuracy": scores["accuracy"],
-        "mean sensitivity": scores["balanced_accuracy"],
+        "accuracy": right.mean(),
+        "mean sensitivity": mean_recall,
     }
-page.table(pd.DataFrame(simulated).T.rename_axis("group"), "A simulation, not this cohort.")
+
+
+simulated = pd.DataFrame({"A": simulate(0.5, 0.95, 0.7), "B": simulate(0.95, 0.92, 0.5)}).T
+page.table(simulated.rename_axis("group"), "A simulation, not this cohort.")
 
 # %% [markdown]
 # So each real gap in accuracy is split in two (Kitagawa's decomposition). The **case mix** part is
@@ -343,13 +309,14 @@ def class_shares(tables):
     return bootstrap.evaluate(marked, [f"is_{name}" for name in cohort.classes], keys).by_keys()
 
 
+# %%
 mix = [class_shares(by_group([audited], attributes, rest)) for rest in (False, True)]
 parts = []
 for key in (key for key in sides if key[0] == audited):
     terms = [side[*key, f"is_{name}"] for side in mix for name in cohort.classes]
     terms += [side[*key, name, "recall"] for side in (inside, outside) for name in cohort.classes]
     gap = gap_by_key[*key, "accuracy"]
-    enough = min(terms[0].n_patients, terms[len(cohort.classes)].n_patients) >= 30
+    enough = min(terms[0].n_patients, terms[len(cohort.classes)].n_patients) >= enough_patients
     from_model = derived(model_part, *terms, like=gap, interval=enough)
     from_mix = derived(np.subtract, gap, from_model, like=gap, interval=enough)
     place = dict(zip(keys, key, strict=True))
@@ -360,34 +327,25 @@ if parts:
     split = Estimates.of(parts).verdicts()
     page.save(split, "case_mix")
     split = labelled(split)
-    ax = plots.forest(
-        split, "who", plots.single(1.3 + 0.17 * len(split)), hue="metric", reference=0
-    )
-    ax.set_xlabel("part of the gap in accuracy, with corrected intervals (none under 30 patients)")
+    split.loc[split["low"].isna(), "estimate"] = np.nan  # a bare dot would look the surest
+    ax = plots.single(1.3 + 0.17 * len(split))
+    plots.forest(split, "who", ax, hue="metric", reference=0)
+    ax.set_xlabel("part of the gap in accuracy, with corrected intervals")
     plots.legend(ax.figure)
-    page.figure(
-        ax, "case_mix", f"Where {audited}'s gaps in accuracy come from", "Each gap's two parts."
-    )
-    clear = split[split["verdict"] != "inconclusive"]
-    named = {
-        m: words.series(
-            f"{r.who} ({words.signed(r.estimate)})" for r in select(clear, metric=m).itertuples()
-        )
-        for m in ("case mix", "model")
-    }
-    page.finding(
-        f"Gaps in accuracy put down to case mix: {named['case mix']}. To the model: "
-        f"{named['model']}."
-    )
-    both = labelled(select(called, model=audited)).pivot(
-        index="who", columns="metric", values="estimate"
-    )
+    title = f"Where {audited}'s gaps in accuracy come from"
+    page.figure(ax, "case_mix", title, "Each group's gap, split into case mix and the model.")
+
+# %%
+if parts:
+    cause = split["metric"].map({"case mix": "its case mix", "model": "the model"})
+    effect = split["verdict"].map({"higher": "raised", "lower": "lowered"})
+    clear = split.assign(cause=cause, effect=effect).dropna(subset="effect")
+    said = words.each(clear, "{effect} by {cause} for {who}", "")
+    page.finding(f"Accuracy is {said}." if said else "No gap in accuracy has a clear cause.")
+    both = labelled(select(called, model=audited)).pivot(index="who", columns="metric")["estimate"]
     both = both.reindex(columns=["accuracy", "mean_recall"])
-    misleading = both.index[(both["accuracy"] > 0) & (both["mean_recall"] < 0)]
-    page.say(
-        "Ahead on accuracy but behind on mean recall, by point estimates: "
-        f"{words.series(misleading)}."
-    )
+    misleading = words.series(both.index[(both["accuracy"] > 0) & (both["mean_recall"] < 0)])
+    page.say(f"Ahead on accuracy but behind on mean recall, by point estimates: {misleading}.")
 
 # %% [markdown]
 # ## A clinical operating point
@@ -397,56 +355,52 @@ if parts:
 # depend on how common cancer is, so they are given for the stated prevalence, not this cohort's.
 
 # %%
-is_cancer = table["label"].isin(cohort.malignant)
+is_cancer, fold = table["label"].isin(cohort.malignant), table["fold"]
 risk = cancer_probability(table, cohort.malignant) if has_scores else None
-if has_scores and table["fold"][is_cancer].nunique() > 1:
+can_set_threshold = has_scores and fold[is_cancer].nunique() > 1
+if can_set_threshold:
     cuts = {
-        f: risk[is_cancer & (table["fold"] != f)].quantile(
-            1 - target_sensitivity, interpolation="lower"
-        )
-        for f in table["fold"].unique()
+        f: risk[is_cancer & (fold != f)].quantile(1 - target_sensitivity, interpolation="lower")
+        for f in fold.unique()
     }
     benign = [name for name in cohort.classes if name not in cohort.malignant] or cohort.malignant
     referred = table.assign(
-        predicted=np.where(risk >= table["fold"].map(cuts), cohort.malignant[0], benign[0])
+        predicted=np.where(risk >= fold.map(cuts), cohort.malignant[0], benign[0])
     )
-    at_point = {
-        key: referred.loc[rows.index]
-        for key, rows in cells.items()
-        if key[0] == audited and key[1] in [ALL, *attributes]
-    }
-    point = bootstrap.evaluate(at_point, headlines[:2], keys)
-    rates = [point.one(attribute=ALL, metric=metric) for metric in headlines[:2]]
-    odds = prevalence / (1 - prevalence)
-    formulas = {
-        "cancer_precision": lambda se, sp: odds * se / (odds * se + 1 - sp),
-        "cancer_npv": lambda se, sp: sp / (sp + odds * (1 - se)),
-    }
-    everyone = {"model": audited, "attribute": ALL, "group": ALL}
-    point += Estimates.of(
-        (everyone | {"metric": m}, rising(f, *rates)) for m, f in formulas.items()
-    )
-    page.save(point.table, "operating_point")
-    page.table(
-        words.wide(labelled(point.table), "who", "metric", ".2f"),
-        f"One threshold for all, near {np.median(list(cuts.values())):.3g}.",
-    )
-    found_there = [words.percent(row) for _, row in select(point.table, attribute=ALL).iterrows()]
-    page.finding(
-        f"Set to find {target_sensitivity:.0%} of cancers, {audited} finds {found_there[0]} with a "
-        f"specificity of {found_there[1]}. At a prevalence of {prevalence:.0%}, {found_there[2]} "
-        "of its referrals would be cancer."
-    )
+    at_point = {(audited, ALL, ALL): table} | by_group([audited], attributes)
+    at_point = {key: referred.loc[rows.index] for key, rows in at_point.items()}
+    point = bootstrap.evaluate(at_point, sides_of_cancer, keys)
 else:
     page.say("Setting a threshold needs scores, and cancers in more than one fold.")
 
+# %%
+odds = prevalence / (1 - prevalence)
+bayes = {
+    "cancer_precision": lambda found, cleared: odds * found / (odds * found + 1 - cleared),
+    "cancer_npv": lambda found, cleared: cleared / (cleared + odds * (1 - found)),
+}
+if can_set_threshold:
+    rates = point.where(attribute=ALL).items
+    everyone = {"model": audited, "attribute": ALL, "group": ALL}
+    point += Estimates.of((everyone | {"metric": m}, rising(f, *rates)) for m, f in bayes.items())
+    page.save(point.table, "operating_point")
+    caption = f"One threshold for all, near {np.median(list(cuts.values())):.3g}."
+    page.table(words.wide(labelled(point.table), "who", "metric"), caption)
+    there = [words.percent(row) for _, row in select(point.table, attribute=ALL).iterrows()]
+    page.finding(
+        f"Set to find {target_sensitivity:.0%} of cancers, {audited} finds {there[0]} with a "
+        f"specificity of {there[1]}. At a prevalence of {prevalence:.0%}, and with non-cancers "
+        f"like these, {there[2]} of its referrals would be cancer."
+    )
+
 # %% [markdown]
 # Net benefit counts the cancers referred, less the needless referrals weighted by the odds of the
-# threshold, for each lesion in this cohort. A model is useful where it beats both referring
-# everyone and referring nobody, which scores zero.
+# threshold, for each lesion at this cohort's own share of cancers. A model is useful where it beats
+# both referring everyone and referring nobody, which scores zero.
 
 # %%
-if has_scores and risk.between(0, 1 + 1e-6).all():
+has_probabilities = has_scores and risk.between(0, 1 + 1e-6).all()
+if has_probabilities:
     policies = {
         (policy, cut): table[["image_id", "patient_id"]].assign(
             net_benefit=refer * np.where(is_cancer, 1, -cut / (1 - cut))
@@ -454,22 +408,21 @@ if has_scores and risk.between(0, 1 + 1e-6).all():
         for cut in [0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5]
         for policy, refer in {audited: risk >= cut, "refer everyone": True}.items()
     }
-    benefit = bootstrap.evaluate(policies, ["net_benefit"], ["model", "threshold"]).table
-    page.save(benefit, "net_benefit")
-    ax = plots.curves(benefit, "threshold", "model", plots.single(3))
+    benefit = bootstrap.evaluate(policies, ["net_benefit"], ["model", "threshold"])
+    page.save(benefit.table, "net_benefit")
+
+# %%
+if has_probabilities:
+    ax = plots.curves(benefit.table, "threshold", "model", plots.single(3))
     ax.axhline(0, color="black", linewidth=0.8)
-    ax.set(
-        xlabel="probability of cancer at which a referral is worthwhile",
-        ylabel="net benefit",
-        ylim=(-0.05, None),
-    )
+    ax.set(xlabel="probability of cancer at which a referral is worthwhile", ylabel="net benefit")
+    ax.set_ylim(-0.05, None)
     ax.legend()
-    page.figure(
-        ax,
-        "net_benefit",
-        "Net benefit, with 95% bands",
-        "Decision curves for the model and for referring all.",
-    )
+    alt = "Decision curves for the model and for referring everyone."
+    page.figure(ax, "net_benefit", "Net benefit, with 95% bands", alt)
+    lead = benefit.differences("model", [(audited, "refer everyone")]).verdicts()
+    better = words.each(select(lead, verdict="higher"), "{threshold:.0%}")
+    page.say(f"Thresholds at which {audited} is shown to beat referring everyone: {better}.")
 
 # %% [markdown]
 # ## The release rule
@@ -485,7 +438,7 @@ if has_scores and risk.between(0, 1 + 1e-6).all():
 
 # %%
 release = page.spec.release
-minimums = {m: getattr(release, m) for m in headlines[:2]}
+minimums = {m: getattr(release, m) for m in sides_of_cancer}
 
 
 def judge(row, least):
@@ -523,36 +476,41 @@ rule["needed"] = pd.Series(map(needed, rates, rule.to_dict("records"))).where(
 )
 page.save(rule, "release")
 
+
 # %%
-page.say(
-    "Minimums: "
-    + words.series(f"{words.metric_name(m)} {v:.0%}" for m, v in minimums.items())
-    + "."
-)
-for model in judged:
-    rows = labelled(select(rule, model=model))
-    by_who = rows.groupby("who", sort=False)
-    verdicts = by_who["verdict"].agg(overall)
-    card = words.wide(rows, "who", "metric", ".2f")
-    card.insert(0, "verdict", verdicts)
+def card(rows):
+    """A line a group: its verdict, its two rates, and the patients it has and would need."""
+    lines = words.wide(rows, "who", "metric", ".2f")
+    lines.insert(0, "verdict", rows.groupby("who")["verdict"].agg(overall))
     for metric, kind in zip(minimums, ["with cancer", "without"], strict=True):
         some = select(rows, metric=metric).set_index("who")
         more = some["needed"].map(lambda cases: cases and f" ({cases} needed)")
-        card[f"{cohort.unit} {kind}"] = some["n_patients"].map(masked_count) + more
-    caption = f"The release rule for {model}."
-    page.table(card.rename_axis("group"), caption, summary=True)
-    page.step.note("release", {"model": model, "verdict": overall(verdicts)})
-    outcome = overall(verdicts).replace("inconclusive", "does not pass")
-    page.finding(
-        f"{model} {outcome} the release rule (cancer sensitivity at least "
-        f"{release.cancer_sensitivity:.0%} and specificity at least "
-        f"{release.cancer_specificity:.0%} in every group). Failing: "
-        f"{words.series(verdicts.index[verdicts == 'fails'])}. Inconclusive: "
-        f"{words.series(verdicts.index[verdicts == 'inconclusive'])}.",
-        lead=True,
-    )
+        lines[f"{cohort.unit} {kind}"] = some["n_patients"].map(masked_count) + more
+    return lines.rename_axis("group")
+
+
+# %%
+demands = words.series(f"{words.metric_name(m)} of {v:.0%}" for m, v in minimums.items())
+OPENINGS = {"passes": "meets", "fails": "fails", "inconclusive": "is not shown to meet"}
+for model in judged:
+    lines = card(labelled(select(rule, model=model)))
+    page.table(lines, f"The release rule for {model}.", summary=True)
+    verdict = overall(lines["verdict"])
+    page.step.note("release", {"model": model, "verdict": verdict})
+    text = f"{model} {OPENINGS[verdict]} this study's release rule: {demands} in every group."
+    for kind, opening in [
+        ("fails", "It fails for"),
+        ("inconclusive", "It is too close to call, or the cases too few, for"),
+    ]:
+        if len(who := lines.index[lines["verdict"] == kind]):
+            text += f" {opening} {'; '.join(who[:12])}{'; and more' * (len(who) > 12)}."
+    page.finding(text, lead=True)
 
 # %%
 if len(predictions) > len(judged):
     by_who = labelled(rule).groupby(["who", "model"], sort=False)["verdict"].agg(overall)
     page.table(by_who.unstack(sort=False).rename_axis("group"), "The same rule for every model.")
+    failing = select(rule, verdict="fails")["model"].unique()
+    page.finding(
+        f"Of all {len(predictions)} models, these fail some group: {words.series(failing)}."
+    )

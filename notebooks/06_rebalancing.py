@@ -48,7 +48,8 @@ group = choices[name].astype("category")
 # %% [markdown]
 # The simple model is logistic regression on the main components of the image features, or on the
 # fields if there are no photos. The group decides which rows are drawn, but is not an input. All
-# resampling happens inside the training folds.
+# resampling happens inside the training folds. Making every class-and-group cell equal also shifts
+# the class mix wherever a group lacks some classes, as "not recorded" often does.
 
 # %%
 photo, inputs = None, cohort.fields
@@ -57,9 +58,8 @@ photo, inputs = None, cohort.fields
 features, photo, inputs = image_features(cohort), {}, cohort.fields[[]]
 for fold in tested(cohort.folds):
     train = features[cohort.folds != fold]
-    reducer = PCA(min(components, len(train) // 4), svd_solver="randomized", random_state=seed).fit(
-        train
-    )
+    reducer = PCA(min(components, len(train) // 4), svd_solver="randomized", random_state=seed)
+    reducer.fit(train)
     photo[fold] = pd.DataFrame(reducer.transform(features), features.index).add_prefix("image:")
 
 
@@ -108,10 +108,11 @@ for by_group, cells in [(False, "class"), (True, f"class and {name}")]:
     }
 given = inputs.assign(**{"(group)": group})
 predictions = {
-    arm: cross_fit(model, cohort, photo=photo, fields=given, balanced=arm != PRIOR_RULE).predict()
+    arm: cross_fit(cohort, model, photo, given, balanced=arm != PRIOR_RULE).predict()
     for arm, model in arms.items()
 }
 
+# %%
 rates = ["cancer_sensitivity", "cancer_specificity"]
 tables = {(arm, ALL): table for arm, table in predictions.items()}
 tables |= {
@@ -166,6 +167,8 @@ if ranked:
             )
         )
     overall = Estimates.of(lowest) + overall
+
+# %%
 changes = overall.differences("model", [(arm, BASE) for arm in list(arms)[1:]]).verdicts()
 page.save(changes, "rebalancing_changes")
 page.table(words.wide(overall.table, "model", "metric"), "Each remedy on the whole cohort.")
@@ -187,7 +190,8 @@ def those(metric, verdict):
 
 if ranked:
     page.finding(
-        f"Untouched, the worst {name} group's mean of cancer sensitivity and specificity is "
+        f"For a simple logistic model, the worst of the {name} groups {words.series(ranked)} has "
+        "a mean of cancer sensitivity and specificity of "
         f"{words.interval(pick(overall.table, model=BASE, metric='worst_group'))}. Shown to raise "
         f"it: {those('worst_group', 'higher')}. Shown to lower it: "
         f"{those('worst_group', 'lower')}.",

@@ -29,13 +29,13 @@ second_tone = ""  # a subgroup with another annotation of tone
 within = []  # subgroups, such as the source, inside which to repeat the tone comparison
 
 # %%
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 import pandas as pd
 
 from helpers import models, plots, words
-from helpers.caen import balanced_rows, fit_caen, out_of_fold
+from helpers.caen import MOST_COPIES, RANGES, balanced_rows, fit_caen, out_of_fold
 from helpers.cohort import NOT_RECORDED
 from helpers.errors import require
 from helpers.estimates import Estimates, pick, select
@@ -80,6 +80,8 @@ growth = pd.DataFrame(
 if theirs := page.spec.published.figures.get("augmentation", {}).get("factor"):
     growth["the paper's factor"] = [words.given(theirs.get(name), ".2f") for name in growth.index]
 page.table(growth.rename_axis("class"), "Augmentation in the first fold.", "augmentation")
+ranges = words.series(f"{name} {low:g} to {high:g}" for name, (low, high) in RANGES.items())
+page.say(f"No photo is used more than {MOST_COPIES} times. The ranges are {ranges}.")
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
 # ## Against the baselines
@@ -87,29 +89,29 @@ page.table(growth.rename_axis("class"), "Augmentation in the first fold.", "augm
 # Under the **grouped** protocol a patient, or a cluster of near-duplicates, stays on one side.
 # Under the **paper** protocol images are split 80:20 at random. The networks call their likeliest
 # class, as in the paper, with one threshold for every tone. `kernel` is this project's own image
-# model, which changes no training data and divides its probabilities by the prior instead.
+# model. It has other backbones, another head and another decision rule, so it shows what can be
+# reached, and not what any one of those is worth.
 
 # %% tags=["needs-photos", "needs-tone"]
 features = image_features(cohort)
 splits = {"grouped": cohort.folds, "paper": cohort.split(seed, by_image=True)}
 splits = {name: first_only(splits[name]) if first_fold_only else splits[name] for name in protocols}
 main, plain = protocols[0], backbone.partition(".")[0]
+PARTS = ["attention", "costs", "augmentation"]
 
 
 def networks(arms, augment, protocol=main, on=backbone, **options):
-    fits = fit_caen(
-        cohort, on, splits[protocol], arms, augment, seeds, epochs, tuned_blocks, **options
-    )
-    return out_of_fold(cohort, fits)
+    options |= {"seeds": seeds, "epochs": epochs, "blocks": tuned_blocks}
+    return out_of_fold(cohort, fit_caen(cohort, on, splits[protocol], arms, augment, **options))
 
 
 def kernel(protocol):
     scores = image_scores(cohort, features, splits[protocol], grouped=protocol == "grouped")
-    return cross_fit(models.logistic(), cohort, photo=scores, folds=splits[protocol]).predict()
+    return cross_fit(cohort, models.logistic(), scores, folds=splits[protocol]).predict()
 
 
-def arm_name(attention, costs, augment):
-    parts = ["attention"] * attention + ["costs"] * costs + ["augmentation"] * augment
+def arm_name(*switches):
+    parts = list(compress(PARTS, switches))
     return "caen" if len(parts) == 3 else " + ".join([plain, *parts])
 
 
@@ -123,11 +125,12 @@ for augment in (True, False) if ablation else (True,):
     runs |= networks({arm_name(*pair, augment): pair for pair in switches}, augment)
 for name in baselines:
     runs |= networks({name.partition(".")[0]: (False, False)}, False, on=name)
+
+# %% tags=["needs-photos", "needs-tone"]
 tested = runs["caen", 0].index
 prior = one_hot(cohort).mean(axis=0)
-commonest = predictions_table(
-    cohort, tested, 0, np.tile(prior, (len(tested), 1)), np.ones_like(prior)
-)
+always = np.tile(prior, (len(tested), 1))
+commonest = predictions_table(cohort, tested, 0, always, np.ones_like(prior))
 fixed = {("kernel", 0): kernel(main), ("commonest class", 0): commonest}
 if main == "grouped" and not first_fold_only:  # later pages take them as out-of-fold and leak-free
     page.save_predictions({"caen": runs["caen", 0], "kernel": fixed["kernel", 0]})
@@ -153,56 +156,37 @@ results = scores.table
 page.save(results, "cost_aware")
 
 # %% tags=["needs-photos", "needs-tone"]
-leading = [
-    "commonest class",
-    plain,
-    *(name.partition(".")[0] for name in baselines),
-    "caen",
-    "kernel",
-]
-leading = [name for name in leading if name in set(results["model"])]
+leading = ["commonest class", plain, *(b.partition(".")[0] for b in baselines), "caen", "kernel"]
+leading = [name for name in dict.fromkeys(leading) if name in set(results["model"])]
+overall = pd.concat(select(results, model=name, tone=ALL, metric=metrics[:3]) for name in leading)
+named = overall["metric"].mask(overall["metric"] == "recall", "recall, " + overall["class"])
+caption = "Accuracy beside recall. Balanced accuracy is the mean recall of the classes."
+page.table(words.wide(overall.assign(metric=named), "model", "metric"), caption)
 
-
-def laid_out(rows):
-    """Recall takes its class's name, so that it can stand beside the other measures."""
-    rows = rows.sort_values(
-        "model", key=lambda m: m.map({n: i for i, n in enumerate(leading)}), kind="stable"
-    )
-    return rows.assign(
-        metric=rows["metric"].mask(rows["metric"] == "recall", "recall, " + rows["class"])
-    )
-
-
-overall = select(results, model=leading, tone=ALL, metric=metrics[:3])
-page.table(
-    words.wide(laid_out(overall), "model", "metric"),
-    "Accuracy beside recall. Balanced accuracy is the mean recall.",
-)
-means = select(overall, metric="balanced_accuracy").set_index("model").loc[leading[1:]]
+# %% tags=["needs-photos", "needs-tone"]
+means = select(overall, model=leading[1:], metric="balanced_accuracy")
+floor = pick(overall, model=leading[0], metric="accuracy")["estimate"]
 page.finding(
-    "Mean recall: "
-    f"{words.series(f'{name} {words.interval(row)}' for name, row in means.iterrows())}. Always "
-    "answering the commonest class has an accuracy of "
-    f"{pick(overall, model=leading[0], metric='accuracy')['estimate']:.2f}."
-    + (" This is the paper's protocol, which splits by image." if main == "paper" else ""),
+    f"Balanced accuracy: {words.each(means, '{model} {interval}')}, which has its own backbones. "
+    f"Always answering the commonest class has a plain accuracy of {floor:.2f}."
+    + " This is the paper's protocol, which splits by image." * (main == "paper")
+    + " The paper fine-tuned its networks and ours are frozen, which may understate CAEN."
+    * (not tuned_blocks),
     figure="cost_aware",
 )
 
 # %% tags=["needs-photos", "needs-tone"]
-recalls = select(results, model=leading[1:], tone=tones, metric="recall", class_=cohort.classes[:8])
+commonest_classes = cohort.classes_to_plot()
+recalls = select(results, model=leading[1:], tone=tones, metric="recall", class_=commonest_classes)
 figure = plots.forests(recalls, "tone", by="class", hue="model", sharex=True)
-page.figure(
-    figure,
-    "cost_aware",
-    "Recall by class and skin tone, with 95% intervals",
-    "A panel a class, a colour a model.",
-)
+title = "Recall by class and skin tone, with 95% intervals"
+page.figure(figure, "cost_aware", title, "Forest plots by tone: a panel a class, a colour a model.")
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
 # ## Which of the three parts matters?
 #
-# Every combination is trained with every seed. Differences from the full model are paired, and
-# corrected as one family.
+# Every combination is trained with every seed. Differences from the plain network, or from CAEN if
+# that was not trained, are paired, and corrected as one family.
 
 # %% tags=["needs-photos", "needs-tone"]
 repeats = pd.DataFrame(
@@ -210,27 +194,27 @@ repeats = pd.DataFrame(
 )
 page.save(repeats, "cost_aware_repeats")
 spread = repeats.groupby("model", sort=False)["balanced_accuracy"].agg(["mean", "min", "max"])
-others = [name for name in [*spread.index, "kernel"] if name != "caen"]
-against = (
-    scores.where(tone=ALL, metric=metrics[:2])
-    .differences("model", [(m, "caen") for m in others])
-    .verdicts()
-)
+page.table(spread, f"Balanced accuracy over {words.count(seeds, 'seeds')}.")
+
+# %% tags=["needs-photos", "needs-tone"]
+base = plain if ablation else "caen"
+pairs = [(name, base) for name in [*spread.index, "kernel"] if name != base]
+against = scores.where(tone=ALL, metric=metrics[:2]).differences("model", pairs).verdicts()
 page.save(against, "cost_aware_ablation")
-page.table(spread, f"Mean recall over {words.count(seeds, 'seeds')}.")
+alt = "Forest plots of each model's paired difference in accuracy and in balanced accuracy."
 page.figure(
-    plots.forests(against, "model", reference=0),
-    "ablation",
-    "Each model minus CAEN",
-    "Paired differences.",
+    plots.forests(against, "model", reference=0), "ablation", f"Each model minus {base}", alt
 )
-called = {
-    v: words.series(select(against, metric="balanced_accuracy", verdict=v)["model"])
-    for v in ("higher", "lower")
-}
-page.finding(
-    f"In mean recall, shown to be above caen: {called['higher']}. Below it: {called['lower']}."
-)
+if ablation:
+    parts = {
+        arm_name(*alone): name for name, alone in zip(PARTS, np.eye(3, dtype=int), strict=True)
+    }
+    parts["caen"] = "all three"
+    added = select(against, model=list(parts), metric="balanced_accuracy").replace({"model": parts})
+    page.finding(
+        "Added to the plain network, the parts change balanced accuracy by "
+        f"{words.each(added, '{change} for {model}')}."
+    )
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
 # ## The gap between the darkest and the lightest skin
@@ -244,94 +228,96 @@ page.finding(
 views = {"all photos": (tone, True)}
 if second_tone:
     views[f"by {second_tone}"] = cohort.subgroups[second_tone], True
-for name in within:
-    views |= {
-        f"{name}: {g}": (tone, cohort.subgroups[name] == g)
-        for g in cohort.subgroups[name].cat.categories
-    }
-pair = [(tones[-1], tones[0])]
-both = [
-    {key: t for key, t in source.items() if key[0] in ("caen", "kernel")}
-    for source in (runs, fixed)
-]
-gaps = Estimates.of([])
-for view, (annotation, keep) in views.items():
-    for tables in both:
-        gaps += (
-            by_tone(tables, cancer, annotation, keep)
-            .differences("tone", pair, paired=False)
-            .assign(view=view)
-        )
+for name, groups in cohort.subgroups[within].items():
+    views |= {f"{name}: {group}": (tone, groups == group) for group in groups.cat.categories}
+outer, gaps = [(tones[-1], tones[0])], Estimates.of([])
+for (view, (annotation, keep)), source in product(views.items(), [runs, fixed]):
+    tables = {key: table for key, table in source.items() if key[0] in (base, "caen", "kernel")}
+    found = by_tone(tables, cancer, annotation, keep)
+    gaps += found.differences("tone", outer, paired=False).assign(view=view)
 family = gaps.verdicts()
 page.save(family, "tone_gap")
-title = f"Tone {tones[-1]} minus tone {tones[0]}"
-page.figure(
-    plots.forests(family, "view", hue="model", reference=0),
-    "tone_gap",
-    title,
-    "Gaps under each check.",
-)
+figure = plots.forests(family, "view", hue="model", reference=0)
+alt = "Forest plots of the gap in cancer sensitivity, specificity and AUROC under each check."
+page.figure(figure, "tone_gap", f"Tone {tones[-1]} minus tone {tones[0]}", alt)
 
 # %% tags=["needs-photos", "needs-tone"]
-first = gaps.where(view="all photos", model="kernel").table
+primary = gaps.where(view="all photos", model="kernel", metric=cancer[0]).verdicts().iloc[0]
+reading = {"higher": "more", "lower": "fewer"}.get(primary["verdict"])
 page.finding(
-    f"For kernel, {tones[-1]} minus {tones[0]} is "
-    + words.series(
-        f"{words.change(row)} in {words.metric_name(row['metric'])}" for _, row in first.iterrows()
+    f"In the primary comparison, kernel's cancer sensitivity on tone {tones[-1]} minus tone "
+    f"{tones[0]} is {words.change(primary)}"
+    + (
+        f": it finds {reading} cancers."
+        if reading
+        else ", which neither shows a gap nor rules one out."
     )
-    + ". No threshold was set by tone.",
+    + " No threshold was set by tone.",
     figure="tone_gap",
 )
-clear = [
-    f"{r.model}'s {words.metric_name(r.metric)} is {r.verdict} ({r.view})"
-    for r in family.itertuples()
-    if r.verdict != "inconclusive"
-]
-page.say(
-    f"After correction, for tone {tones[-1]}: {words.series(clear, 'every gap is inconclusive')}."
-)
+clear = family[family["verdict"] != "inconclusive"]
+said = words.each(clear, "{model}'s {metric} is {verdict} ({view})", "every gap is inconclusive")
+page.say(f"After correction, for tone {tones[-1]}: {said}.")
+
+# %% [markdown] tags=["needs-photos", "needs-tone"]
+# A gap can close in two ways: the worse group rises, or the better one falls. So CAEN is set
+# against the plain network in each outer tone, and in the gap between them, corrected as one
+# family.
+
+# %% tags=["needs-photos", "needs-tone"]
+if ablation:
+    found = scores.where(tone=list(outer[0]), metric=cancer[0])
+    moves = found.differences("model", [("caen", plain)])
+    moves += moves.differences("tone", outer, paired=False).assign(tone="gap")
+    moves = moves.verdicts().drop(columns="versus")
+    page.save(moves, "tone_gap_change")
+    rates = {
+        m: words.each(select(found.table, model=m), "{tone} {percent}") for m in (plain, "caen")
+    }
+    page.finding(
+        f"Of the cancers, the plain network finds {rates[plain]}; CAEN finds {rates['caen']}. That "
+        f"is {words.each(moves[:2], '{change} on {tone}')}, and moves {tones[-1]} minus "
+        f"{tones[0]} by {words.change(moves.iloc[2])}.",
+        figure="tone_gap",
+    )
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
 # ## Train on one tone, test on another
 #
 # A tone with fewer photos gives a worse model for that reason alone. The size-matched control
-# trains on the same number of photos of each class from every tone, so that only the tone differs.
+# trains on the same number of photos of each class from every tone, though sources and diseases
+# may still differ between tones.
 
 # %% tags=["needs-photos", "needs-tone"]
-if train_by_tone:
-    fewest = pd.crosstab(label, tone)[tones].min(axis=1)
-    turn = label.sample(frac=1, random_state=seed).groupby([label, tone], observed=True).cumcount()
-    sizes = {
-        "all photos": True,
-        "size-matched": turn.sort_index() < label.astype(object).map(fewest),
-    }
-    transfer = Estimates.of([])
-    for (size, keep), source in product(sizes.items(), tones):
-        if cohort.folds[(tone == source) & keep].nunique() > 1:
-            tables = networks({source: (True, True)}, True, trainable=(tone == source) & keep)
-            transfer += by_tone(tables, metrics[1:3]).assign(size=size)
+fewest = pd.crosstab(label, tone)[tones].min(axis=1)
+turn = label.sample(frac=1, random_state=seed).groupby([label, tone], observed=True).cumcount()
+sizes = {"all photos": True, "size-matched": turn.sort_index() < label.astype(object).map(fewest)}
+transfer = Estimates.of([])
+for (size, keep), source in product(sizes.items(), tones) if train_by_tone else ():
+    if cohort.folds[trainable := (tone == source) & keep].nunique() > 1:
+        tables = networks({source: (True, True)}, True, trainable=trainable)
+        transfer += by_tone(tables, metrics[1:3]).assign(size=size)
+
+# %% tags=["needs-photos", "needs-tone"]
+if transfer.items:
     page.save(transfer.table.rename(columns={"model": "trained_on"}), "tone_transfer")
     figure, axes = plots.panels(list(transfer.keys["size"].unique()), height=2.6)
     for size, ax in axes:
         rows = select(transfer.table, size=size, tone=tones, metric="balanced_accuracy")
         text = words.wide(rows, "model", "tone", ".2f").replace(r" \(", r"\n(", regex=True)
         shade = rows.pivot(index="model", columns="tone", values="estimate").reindex_like(text)
-        plots.heatmap(shade, ax, text, vmin=1 / len(cohort.classes), vmax=1).set(
-            xlabel="tested on", ylabel="trained on"
-        )
-    page.figure(
-        figure, "tone_transfer", "CAEN's mean recall across tones", "Training tone by test tone."
-    )
-    moves = (
-        transfer.where(tone=tones[-1], metric="balanced_accuracy")
-        .differences("model", [pair[0][::-1]])
-        .verdicts()
-    )
+        plots.heatmap(shade, ax, text, vmin=1 / len(cohort.classes), vmax=1.3)
+        ax.set(xlabel="tested on", ylabel="trained on")
+    alt = "Heat maps with a row for the tone trained on and a column for the tone tested on."
+    page.figure(figure, "tone_transfer", "CAEN's balanced accuracy across tones", alt)
+
+# %% tags=["needs-photos", "needs-tone"]
+if transfer.items:
+    on_darkest = transfer.where(tone=tones[-1], metric="balanced_accuracy")
+    moves = on_darkest.differences("model", [(tones[0], tones[-1])]).verdicts()
     page.finding(
-        f"Tested on {tones[-1]}, training on {tones[0]} instead of {tones[-1]} changes mean "
-        "recall by "
-        + words.series(f"{words.change(row)} ({row['size']})" for _, row in moves.iterrows())
-        + "."
+        f"Tested on {tones[-1]}, training on {tones[0]} instead of {tones[-1]} changes balanced "
+        f"accuracy by {words.each(moves, '{change} ({size})', 'an unknown amount')}."
     )
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
@@ -343,40 +329,31 @@ if train_by_tone:
 # %% tags=["needs-photos", "needs-tone"]
 by_protocol = {main: scores.where(model=["caen", "kernel"], metric=metrics[1:3])}
 for other in protocols[1:]:
-    refitted = networks({"caen": (True, True)}, True, other)
-    by_protocol[other] = by_tone(refitted, metrics[1:3]) + by_tone(
-        {("kernel", 0): kernel(other)}, metrics[1:3]
-    )
+    refitted = [networks({"caen": (True, True)}, True, other), {("kernel", 0): kernel(other)}]
+    by_protocol[other] = by_tone(refitted[0], metrics[1:3]) + by_tone(refitted[1], metrics[1:3])
 if len(by_protocol) == 2:
-    together = by_protocol["paper"].assign(split="paper") + by_protocol["grouped"].assign(
-        split="grouped"
-    )
-    flattery = (
-        together.where(tone=ALL, metric="balanced_accuracy")
-        .differences("split", [("paper", "grouped")])
-        .verdicts()
-    )
+    paper, grouped = (by_protocol[name].assign(split=name) for name in ("paper", "grouped"))
+    both = (paper + grouped).where(tone=ALL, metric="balanced_accuracy")
+    flattery = both.differences("split", [("paper", "grouped")]).verdicts()
     page.save(flattery, "cost_aware_split")
-    moves = (f"{words.change(row)} for {row['model']}" for _, row in flattery.iterrows())
-    page.finding(f"Splitting by image changes mean recall by {words.series(moves)}.")
+    moves = words.each(flattery, "{change} for {model}")
+    page.finding(f"Splitting by image changes balanced accuracy by {moves}.")
 
 # %% tags=["needs-photos", "needs-tone"]
+column = {protocol: f"protocol: {protocol}" for protocol in protocols} | {main: "ours"}
 beside = [
     {"figure": f"CAEN recall, {target}, tone {name}", "published": words.given(value, ".2f")}
     | {
-        "ours" if protocol == main else f"protocol: {protocol}": words.interval(
-            pick(found.table, model="caen", tone=name, class_=target), ".2f"
-        )
-        for protocol, found in by_protocol.items()
+        column[p]: words.interval(pick(found.table, model="caen", tone=name, class_=target), ".2f")
+        for p, found in by_protocol.items()
     }
     for name, values in page.spec.published.figures.get("cost_aware", {}).items()
     for target, value in values.items()
     if name in [ALL, *tones] and target in cohort.classes
 ]
 if beside:
-    page.beside_published(
-        pd.DataFrame(beside), "Hasan et al.", f"Ours is under the protocol “{main}”."
-    )
+    source = "Hasan et al." + ("" if tuned_blocks else " (fine-tuned; ours is frozen)")
+    page.beside_published(pd.DataFrame(beside), source, f"Ours is under the protocol “{main}”.")
     if len(cohort.without_photo):
         page.finding(
             "Only a part of the paper's photos is here, and need not be like the rest, so its "

@@ -20,12 +20,16 @@ steps = {
     "contrast": [1.0, 0.7, 0.5, 0.3],
     "blur": [0.0, 1.0, 2.0, 4.0],
     "zoom": [1.0, 1.3, 1.6, 2.0],
+    "corners": [0.0, 0.15, 0.3],
 }
 degraded_per_cell = 100  # photos of each class and tone; only the first backbone sees them
 maps_per_cell = 20
 hidden_share = 0.2  # of the photo, in the check of the maps
+corner_share = 0.2  # of each side, in the search for stamps and rulers
 
 # %%
+from itertools import product
+
 import numpy as np
 
 from helpers import plots, words
@@ -38,7 +42,7 @@ from helpers.features import REGIONS, tokens
 from helpers.metrics import ALL
 from helpers.page import Page
 from helpers.privacy import FEWEST_PATIENTS
-from helpers.saliency import Explainer, covered, hottest
+from helpers.saliency import Explainer, hottest
 
 page = Page(study, "08_robustness_saliency", globals())
 cohort, bootstrap, seed = page.cohort, page.bootstrap(), page.spec.seed
@@ -58,54 +62,51 @@ fits = {
     for name in backbones
 }
 
+
+def by_tone(table):
+    tone = cohort.subgroups["tone"][table.index]
+    return {ALL: table} | {name: table[tone == name] for name in tones}
+
+
 # %% [markdown] tags=["needs-photos", "needs-tone"]
 # ## Worse photos
 #
 # Brightness, contrast and zoom are factors; blur is a radius in pixels, on a photo 224 pixels wide.
+# `corners` paints over that share of each side in all four corners, where stamps and rulers sit.
+# Only CAEN is tested, and its augmentation held mild forms of the first four changes.
 
 # %% tags=["needs-photos", "needs-tone"]
 sample = cells.head(degraded_per_cell).sort_index()
 versions = [(kind, amount) for kind, amounts in steps.items() for amount in amounts]
 keys = [
-    photo if amount == (kind != "blur") else altered(photo, **{kind: amount})
+    photo if amount == (kind not in ("blur", "corners")) else altered(photo, **{kind: amount})
     for kind, amount in versions
     for photo in sample["photo"]
 ]
 described = tokens(page.study, keys, backbones[0], REGIONS)
 
+# %% tags=["needs-photos", "needs-tone"]
 tables = {}
 for version, own in zip(versions, np.split(described, len(versions)), strict=True):
     parts = [(fit, (sample["fold"] == fit.fold).to_numpy()) for fit in fits[backbones[0]]]
-    table = joined(
-        [fit.tables(cohort, sample.index[here], own[here]) for fit, here in parts if here.any()]
-    )["caen", 0]
-    tables |= {
-        (*version, name): table[(sample["tone"] == name) | (name == ALL)] for name in [ALL, *tones]
-    }
+    parts = [fit.tables(cohort, sample.index[here], own[here]) for fit, here in parts if here.any()]
+    tables |= {(*version, t): rows for t, rows in by_tone(joined(parts)["caen", 0]).items()}
 metrics = ["balanced_accuracy", "cancer_sensitivity"]
 degraded = bootstrap.evaluate(tables, [*metrics, "recall"], ["change", "amount", "tone"])
 page.save(degraded.table, "degraded_photos")
 
 # %% tags=["needs-photos", "needs-tone"]
-figure, axes = plots.panels(
-    [(m, k) for m in metrics for k in steps], 2.3, len(steps), sharey=True, sharex="col"
-)
+grid = [(metric, kind) for metric in metrics for kind in steps]
+figure, axes = plots.panels(grid, 2.3, len(steps), sharey=True, sharex="col")
 for (metric, kind), ax in axes:
-    plots.curves(
-        select(degraded.table, change=kind, metric=metric, tone=tones), "amount", "tone", ax
-    )
-    ax.set(
-        title="",
-        xlabel=kind,
-        ylabel=words.metric_name(metric),
-        xlim=(steps[kind][0], steps[kind][-1]),
-    )
+    shown = select(degraded.table, change=kind, metric=metric, tone=tones)
+    plots.curves(shown, "amount", "tone", ax).set_xlim(steps[kind][0], steps[kind][-1])
+    ax.set(title="", xlabel=kind, ylabel=words.metric_name(metric))
     ax.label_outer()
 plots.legend(figure)
-title = f"Recall by skin tone as {len(sample):,} photos worsen, with 95% bands"
-page.figure(
-    figure, "degraded_photos", title, "Mean recall and cancer sensitivity against each change."
-)
+title = f"CAEN by skin tone as {len(sample):,} photos worsen, with 95% bands"
+alt = "Balanced accuracy and cancer sensitivity against each change."
+page.figure(figure, "degraded_photos", title, alt)
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
 # The loss from the first step to the last is paired, and compared between the outer tones.
@@ -113,17 +114,20 @@ page.figure(
 # %% tags=["needs-photos", "needs-tone"]
 losses = Estimates.of([])
 for kind, amounts in steps.items():
-    losses += degraded.where(change=kind, metric=metrics[0]).differences(
-        "amount", [(amounts[-1], amounts[0])]
+    ends = [(amounts[-1], amounts[0])]
+    losses += degraded.where(change=kind, metric=metrics).differences("amount", ends)
+worst = select(losses.verdicts(), tone=ALL).rename(columns={"change": "kind"})
+page.save(losses.verdicts(), "degraded_losses")
+for metric in reversed(metrics):
+    moves = words.each(select(worst, metric=metric), "{change} at {kind} {amount:g}", style=".2f")
+    page.finding(
+        f"From unaltered photos, CAEN's {words.metric_name(metric)} changes by {moves}.",
+        figure="degraded_photos" if metric == "cancer_sensitivity" else None,
     )
-worst = select(losses.verdicts(), tone=ALL)
-page.finding(
-    "From the best photos to the worst, CAEN's mean recall changes by "
-    + words.series(f"{words.change(row)} for {row['change']}" for _, row in worst.iterrows())
-    + ".",
-    figure="degraded_photos",
-)
-unequal = losses.differences("tone", [(tones[-1], tones[0])], paired=False).verdicts()
+
+# %% tags=["needs-photos", "needs-tone"]
+unequal = losses.where(metric=metrics[0]).differences("tone", [(tones[-1], tones[0])], paired=False)
+unequal = unequal.verdicts()
 page.save(unequal, "degraded_tone_gap")
 clear = [
     f"{'more' if r.verdict == 'lower' else 'less'} to {r.change}"
@@ -144,33 +148,39 @@ page.finding(
 # weakens more than when the same shape is painted over somewhere at random.
 
 # %% tags=["needs-photos", "needs-tone"]
-mapped = cells.head(maps_per_cell).sort_index()
-pixels = cohort.photos.pixels(mapped["photo"])
 rng = np.random.default_rng(seed)
-maps, drops = {}, {}
+
+
+def covered(photos, masks):
+    """The masked part painted in the photo's median colour, which is usually its skin."""
+    skin = np.median(photos[:, ::8, ::8], axis=(1, 2), keepdims=True).astype(np.uint8)
+    return np.where(masks[..., None], skin, photos)
+
+
+def explain(explainer, trained, photos):
+    """The maps, and how far each call falls with the hottest region hidden, or a random one."""
+    before = explainer.probabilities(photos, trained)
+    called = np.arange(len(photos)), before.argmax(axis=1)
+    found = explainer.maps(photos, trained, called[1])
+    hot = hottest(found, hidden_share)
+    moved = np.stack([np.roll(mask, rng.integers(len(mask), size=2), (0, 1)) for mask in hot])
+    after = [explainer.probabilities(covered(photos, masks), trained) for masks in (hot, moved)]
+    return found, [(before - each)[called] for each in after]
+
+
+# %% tags=["needs-photos", "needs-tone"]
+mapped = cells.head(maps_per_cell).sort_index()
+pixels, maps, drops = cohort.photos.pixels(mapped["photo"]), {}, {}
 for backbone in backbones:
-    explainer, name = (
-        Explainer(load_backbone(backbone, page.study.weights.get(backbone))),
-        backbone.partition(".")[0],
-    )
+    name = backbone.partition(".")[0]
+    explainer = Explainer(load_backbone(backbone, page.study.weights.get(backbone)))
     maps[name], lost = np.zeros(pixels.shape[:3], dtype=np.float32), np.zeros((2, len(mapped)))
     for fit in fits[backbone]:
         here = np.flatnonzero(mapped["fold"] == fit.fold)
         for batch in (here[start : start + 16] for start in range(0, len(here), 16)):
-            before = explainer.probabilities(pixels[batch], fit.trained)
-            maps[name][batch] = explainer.maps(pixels[batch], fit.trained, before.argmax(axis=1))
-            hot = hottest(maps[name][batch], hidden_share)
-            moved = np.stack(
-                [np.roll(mask, rng.integers(len(mask), size=2), axis=(0, 1)) for mask in hot]
-            )
-            for place, masks in enumerate([hot, moved]):
-                after = explainer.probabilities(covered(pixels[batch], masks), fit.trained)
-                lost[place, batch] = (before - after)[np.arange(len(batch)), before.argmax(axis=1)]
+            maps[name][batch], lost[:, batch] = explain(explainer, fit.trained, pixels[batch])
     for region, drop in zip(["hottest", "random"], lost, strict=True):
-        table = mapped.assign(drop=drop)
-        drops |= {
-            (name, region, t): table[(table["tone"] == t) | (t == ALL)] for t in [ALL, *tones]
-        }
+        drops |= {(name, region, t): rows for t, rows in by_tone(mapped.assign(drop=drop)).items()}
 
 # %% tags=["needs-photos", "needs-tone"]
 check = bootstrap.evaluate(drops, ["drop"], ["backbone", "region", "tone"])
@@ -185,43 +195,63 @@ for _, row in select(margin, tone=ALL).iterrows():
         f"For {row['backbone']}, hiding the hottest region costs {words.change(row)} more "
         "probability than hiding a random one"
         + (
-            ", so the maps carry information."
+            ", so the maps mark what it relies on."
             if row["verdict"] == "higher"
             else ": do not rely on these maps."
         )
     )
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]
-# Averaged maps show no photo, only how often each place is among the hottest.
+# ## Is it reading the corners?
+#
+# Lesions are seldom in a corner; stamps, rulers and clothing often are. A corner that is among the
+# hottest places more often than an even spread would make it points to such a mark.
 
 # %% tags=["needs-photos", "needs-tone"]
-shown = {
-    f"{label}\n{tone}": places
-    for (label, tone), places in mapped.reset_index(drop=True)
-    .groupby(["label", "tone"], observed=True)
-    .groups.items()
-    if mapped["patient_id"].iloc[places].nunique() >= FEWEST_PATIENTS
-}
-shown = dict(list(shown.items())[:24])
-columns = 3 * len(tones) if len(shown) <= 9 else 2 * len(tones)
-for name, own in maps.items() if shown else ():
-    hot = hottest(own, hidden_share)
-    figure = plots.photos(
-        [plots.heat(hot[places].mean(axis=0)) for places in shown.values()], list(shown), columns
-    )
+reach = round(corner_share * pixels.shape[1])
+near, far = slice(reach), slice(-reach, None)
+corners = {"top left": (near, near), "top right": (near, far)}
+corners |= {"bottom left": (far, near), "bottom right": (far, far)}
+hot, tables = {name: hottest(own, hidden_share) for name, own in maps.items()}, {}
+for (name, masks), (corner, place) in product(hot.items(), corners.items()):
+    table = mapped.assign(hot=masks[:, *place].mean(axis=(1, 2)))
+    tables |= {(name, corner, c): rows for c, rows in table.groupby("label", observed=True)}
+heat = bootstrap.evaluate(tables, ["hot"], ["backbone", "corner", "class"]).verdicts(hidden_share)
+page.save(heat, "saliency_corners")
+marks = select(heat, verdict="higher")
+said = words.each(marks, "the {corner} of {class} photos under {backbone}, {percent}", "")
+page.finding(
+    f"A corner draws the model's eye. Against {hidden_share:.0%} for an even spread, the share "
+    f"among the hottest places is high in {said}. Look at the photos for a mark that goes with "
+    "the class."
+    if said
+    else "No corner is shown to draw the model's eye.",
+    figure=f"saliency_{marks['backbone'].iloc[0]}" if said else None,
+)
+
+# %% [markdown] tags=["needs-photos", "needs-tone"]
+# Averaged maps show no photo, only how often each place is among the hottest. Brackets hold the
+# number of photos.
+
+# %% tags=["needs-photos", "needs-tone"]
+by_cell = mapped.reset_index(drop=True).groupby(["label", "tone"], observed=True)
+enough = [(key, rows) for key, rows in by_cell if rows["patient_id"].nunique() >= FEWEST_PATIENTS]
+shown = {f"{label}\n{tone} ({len(rows)})": rows.index for (label, tone), rows in enough[:24]}
+columns = (2 if len(shown) > 9 else 3) * len(tones)
+for name in maps if shown else ():
+    averages = [plots.heat(hot[name][places].mean(axis=0)) for places in shown.values()]
     title = (
         f"{name}: how often a place is in the hottest {hidden_share:.0%}, from never (black) to "
         "always (yellow)"
     )
-    page.figure(figure, f"saliency_{name}", title, "Average saliency by class and tone.")
-    first = [places[0] for places in shown.values()]
+    alt = "Average saliency for each class and tone."
+    page.figure(plots.photos(averages, list(shown), columns), f"saliency_{name}", title, alt)
+
+# %% tags=["needs-photos", "needs-tone"]
+for name, own in maps.items() if shown else ():
     overlays = [
         0.55 * pixels[i] / 255 + 0.45 * plots.heat(own[i].clip(0) / max(own[i].max(), 1e-9))
-        for i in first
+        for i, *_ in shown.values()
     ]
-    page.gallery(
-        plots.photos(overlays, list(shown), columns),
-        f"grad_cam_{name}",
-        f"{name}: one map a cell",
-        "Photos under their maps.",
-    )
+    figure = plots.photos(overlays, list(shown), columns)
+    page.gallery(figure, f"grad_cam_{name}", f"{name}: one map a cell", "Photos under their maps.")

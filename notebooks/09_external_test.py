@@ -16,15 +16,18 @@
 study = "demo"
 
 # %%
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 
 from helpers import models, plots, words
-from helpers.estimates import pick, select
-from helpers.external import load_external, stacked
+from helpers.estimates import select
+from helpers.external import load_external
 from helpers.features import image_features
 from helpers.metrics import ALL
 from helpers.page import Page
-from helpers.predictions import cross_fit, image_scores
+from helpers.predictions import cross_fit
 from helpers.privacy import masked_count
 
 page = Page(study, "09_external_test", globals())
@@ -47,11 +50,14 @@ mapping = mapping.map(masked_count).reset_index()
 mapping.columns = ["their label", "our class", "cancer here", "cancer there", "images"]
 page.table(mapping, f"The labels of {there.title}.", "external_labels")
 disputed = mapping["their label"][mapping["cancer here"] != mapping["cancer there"]]
+absent = [name for name in cohort.classes if not (other.rows["label"] == name).any()]
 page.say(
-    f"The cohorts disagree on whether these are cancer: {words.series(disputed)}. Fields carried "
-    f"over: {words.series(page.spec.external.fields.values())}. {there.credit} "
-    f"{' '.join(other.caveats)}"
+    f"The cohorts disagree on whether these are cancer: {words.series(disputed)}. Our classes that "
+    f"it lacks: {words.series(absent)}. Fields carried over: "
+    f"{words.series(page.spec.external.fields.values())}. {there.credit}"
 )
+if other.caveats:
+    page.say(f"Among its rows with these labels: {' '.join(other.caveats)}")
 
 # %% [markdown] tags=["needs-photos", "needs-external"]
 # ## At home and away
@@ -60,95 +66,102 @@ page.say(
 # move just because the scores shift, so specificity and AUROC stand beside it.
 
 # %% tags=["needs-photos", "needs-external"]
-both, split = stacked(cohort, other)
+rows, fields = (
+    pd.concat([getattr(cohort, part), getattr(other, part)], join="inner", ignore_index=True)
+    for part in ("rows", "fields")
+)
+both = replace(cohort, rows=rows, fields=fields)
+split = pd.Series(np.repeat([-1, 0], [len(cohort), len(other)]))  # -1 only ever trains
 features = image_features(both)
 
 
-def fit_all(rows, folds):
-    scores, fields = image_scores(rows, features, folds), rows.fields
-    arms = {"image": (models.logistic(), scores, None)}
-    if "fields" in cohort.supports:
-        arms["fusion"] = models.logistic(), scores, fields
-        arms["guarded_fusion"] = models.guarded_fusion(), scores, fields
-    arms |= {name: (own, features, fields) for name, own in models.own_models(page.study).items()}
-    return {
-        n: cross_fit(m, rows, photo=p, fields=f, folds=folds).predict()
-        for n, (m, p, f) in arms.items()
-    }
+def predict_all(patients, folds):
+    arms = models.usual_arms(patients, features, folds)
+    arms.pop("metadata", None)
+    return {name: cross_fit(patients, *arm, folds=folds).predict() for name, arm in arms.items()}
 
 
 shared = cohort.rows["label"].isin(other.rows["label"])
-home = {name: table[shared] for name, table in fit_all(cohort, cohort.folds).items()}
-away = {name: table.set_axis(other.rows.index) for name, table in fit_all(both, split).items()}
-
-
-# %% tags=["needs-photos", "needs-external"]
-def by_tone(tables, rows, place):
-    tone = rows.subgroups.get("tone", pd.Series(ALL, rows.rows.index, dtype="category"))
-    cells = {(name, ALL): table for name, table in tables.items()}
-    cells |= {(n, g): t[tone[t.index] == g] for n, t in tables.items() for g in tone.cat.categories}
-    metrics = [
-        "cancer_sensitivity",
-        "cancer_specificity",
-        "cancer_auroc",
-        "balanced_accuracy",
-        "recall",
-    ]
-    return page.bootstrap(rows).evaluate(cells, metrics, ["model", "tone"]).assign(cohort=place)
-
-
-scores = by_tone(home, cohort, "home") + by_tone(away, other, "external")
-results = scores.table
-page.save(results, "external")
+home = {name: table[shared] for name, table in predict_all(cohort, cohort.folds).items()}
+away = {name: table.set_axis(other.rows.index) for name, table in predict_all(both, split).items()}
 
 # %% tags=["needs-photos", "needs-external"]
 cancer = ["cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
+
+
+def by_tone(tables, patients, place):
+    tone = patients.subgroups.get("tone", pd.Series(ALL, patients.rows.index, dtype="category"))
+    cells = {(name, ALL): table for name, table in tables.items()}
+    cells |= {(n, g): t[tone[t.index] == g] for n, t in tables.items() for g in tone.cat.categories}
+    metrics = [*cancer, "balanced_accuracy", "recall"]
+    return page.bootstrap(patients).evaluate(cells, metrics, ["model", "tone"]).assign(cohort=place)
+
+
+results = (by_tone(home, cohort, "home") + by_tone(away, other, "external")).table
+page.save(results, "external")
+
+# %% tags=["needs-photos", "needs-external"]
 overall = select(results, tone=ALL, metric=cancer)
 title = f"Trained on {page.spec.title}; tested at home and on {len(other):,} external images"
-page.figure(
-    plots.forests(overall, "model", hue="cohort"),
-    "external",
-    title,
-    "Home against external, by model.",
-)
-for name in away:
-    moves = (
-        f"{words.metric_name(m)} from "
-        f"{words.number(pick(overall, model=name, metric=m, cohort='home')['estimate'], '.2f')} "
-        f"to {words.interval(pick(overall, model=name, metric=m, cohort='external'), '.2f')}"
-        for m in cancer
-    )
+alt = "Cancer sensitivity, specificity and AUROC of each model, at home and away."
+page.figure(plots.forests(overall, "model", hue="cohort"), "external", title, alt)
+
+# %% tags=["needs-photos", "needs-external"]
+audited = page.audited(list(away))
+for name in dict.fromkeys([audited, *away]):
+    before, after = (select(overall, model=name, cohort=place) for place in ("home", "external"))
+    moves = after.assign(was=[words.number(value, ".2f") for value in before["estimate"]])
+    moves = words.each(moves, "{metric} from {was} to {interval}", style=".2f")
     page.finding(
-        f"Tested on {there.title}, the {name} model moves in {words.series(moves)}.",
-        figure="external" if name == "image" else None,
+        f"Tested on {there.title}, {name} moves in {moves}.",
+        figure="external" if name == audited else None,
     )
-if "fusion" in away:
-    page.repeat_cautions()
+
+# %% tags=["needs-photos", "needs-external"]
+minimums = page.spec.release.model_dump(include=set(cancer))
+found = select(overall, model=audited, cohort="external")
+if len(short := found[found["high"] < found["metric"].map(minimums)]):
+    missed = words.each(short, "{metric}")
+    page.finding(f"There {audited} fails the release rule, on {missed}.", figure="external")
+if blank := other.fields.isna().all().sum():
+    page.finding(
+        f"{blank} of the {other.fields.shape[1]} fields are blank for everyone there. That leaves "
+        "guarded_fusion close to the photo alone, and misleads any model that learned from blanks."
+    )
 
 # %% [markdown] tags=["needs-photos", "needs-external"]
-# ## By skin tone, and by class
+# ## By class, and by skin tone
+#
+# A model can go on calling a cancer a cancer, yet lose the ability to say which.
+
+# %% tags=["needs-photos", "needs-external"]
+recalls = select(results, model=audited, metric="recall").query("`class` not in @absent")
+recalls = recalls[(recalls["cohort"] == "external") | (recalls["tone"] == ALL)]
+recalls = recalls.assign(place=recalls["cohort"] + (", " + recalls["tone"]).replace(", all", ""))
+page.table(words.wide(recalls, "class", "place", ".2f"), f"Recall by class under {audited}.")
+by_place = recalls.pivot(index="class", columns="place", values="estimate")
+fall = (by_place["home"] - by_place["external"]).filter(cohort.malignant).dropna()
+if len(fall) and fall.max() > 0:
+    worst = select(recalls, class_=fall.idxmax()).dropna(subset="estimate")
+    tones = words.each(worst[2:], "{tone} {percent}", "too few cases to say")
+    page.finding(
+        f"The cancer whose recall falls most is {fall.idxmax()}, from "
+        f"{words.percent(worst.iloc[0])} to {words.percent(worst.iloc[1])}. By tone there: "
+        f"{tones}.",
+        figure="external",
+    )
 
 # %% tags=["needs-photos", "needs-external"]
 shown = select(results, cohort="external", metric=cancer)
-page.figure(
-    plots.forests(shown, "tone", hue="model"),
-    "external_tone",
-    "The external test by skin tone",
-    "Forest plots by tone.",
-)
-image = select(shown, model="image")
-table = words.wide(image, "tone", "metric", ".2f")
+alt = "Cancer sensitivity, specificity and AUROC of each model in each tone."
+figure = plots.forests(shown, "tone", hue="model")
+page.figure(figure, "external_tone", "The external test by skin tone", alt)
+own = select(shown, model=audited)
+table = words.wide(own, "tone", "metric", ".2f")
 for metric, kind in zip(cancer, ["cancers", "others"], strict=False):
-    table[kind] = select(image, metric=metric).set_index("tone")["n_images"].map(masked_count)
-page.table(table, "The image model on the external cohort.")
-found = select(image, metric=cancer[0])[1:].dropna()
-if len(found):
+    table[kind] = select(own, metric=metric).set_index("tone")["n_images"].map(masked_count)
+page.table(table, f"{audited} on the external cohort.")
+if len(found := select(own, metric=cancer[0])[1:].dropna()):
     page.finding(
-        "Cancers that the image model finds there, by tone: "
-        + words.series(f"{r['tone']} {words.percent(r)}" for _, r in found.iterrows())
-        + "."
+        f"Cancers called any cancer there, by tone: {words.each(found, '{tone} {percent}')}."
     )
-recalls = select(
-    results, model="image", tone=ALL, metric="recall", class_=list(other.rows["label"].unique())
-)
-page.table(words.wide(recalls, "class", "cohort", ".2f"), "The image model's recall by class.")

@@ -16,6 +16,8 @@
 study = "demo"
 
 # %%
+from itertools import groupby
+
 import pandas as pd
 
 from helpers import show, words
@@ -35,6 +37,30 @@ for note in notes("release"):  # for --strict
 if not page.earlier:
     page.say("No page has been built yet. Run `make reports` first.")
 
+# %%
+full_names = spec.cohort.classes
+classes = words.series(f"{c} ({full_names[c]})" if c in full_names else c for c in cohort.classes)
+page.introduce(
+    f"{len(cohort):,} images of {cohort.rows['patient_id'].nunique():,} {cohort.unit}, diagnosed "
+    f"as {classes}. Counted as cancer: {words.series(cohort.malignant)}."
+)
+
+# %%
+KINDS = {
+    "image": "The photo alone: frozen backbones, a kernel ridge head, and logistic calibration.",
+    "kernel": "The photo alone: frozen backbones, a kernel ridge head, and logistic calibration.",
+    "metadata": "The patient's record alone, by logistic regression.",
+    "fusion": "Photo and record, by logistic regression. A blank is a value like any other.",
+    "dropout_fusion": "Fusion that is also trained on records with fields hidden.",
+    "fusion_without_form": "Fusion without the first block of fields that are blank together.",
+    "guarded_fusion": "The photo, if any, plus each answered field's evidence. A blank adds none.",
+    "caen": "A backbone with attention, adaptive class costs and balancing augmentation.",
+}
+fitted = dict.fromkeys(note["name"] for note in notes("models"))
+kinds = {name: KINDS.get(name, "Supplied by the study's authors.") for name in fitted}
+if kinds:
+    page.table(pd.DataFrame(kinds.items(), columns=["model", "what it is"]), "The models.")
+
 # %% [markdown]
 # ## The verdict for each group
 
@@ -53,32 +79,38 @@ if not notes("release"):
 # %%
 for step in page.earlier:
     alt = {figure["name"]: figure["alt"] for figure in step.notes("figures")}
-    if main := [finding for finding in step.notes("findings") if finding["figure"]]:
+    main = [finding for finding in step.notes("findings") if finding["figure"] in alt]
+    if main:
         show.heading(step.record["title"], link=step.page)
-    for finding in main:
-        page.finding(finding["text"], lead=finding["lead"])
-        show.image(
-            (step.shared / "figures" / f"{finding['figure']}.png").read_bytes(),
-            alt[finding["figure"]],
-        )
+    for figure, findings in groupby(main, lambda finding: finding["figure"]):
+        for finding in findings:
+            page.finding(finding["text"], lead=finding["lead"])
+        show.image((step.shared / "figures" / f"{figure}.png").read_bytes(), alt[figure])
     for caution in step.notes("cautions"):
         page.say(caution["text"])
 
 # %% [markdown]
 # ## Model card and data card
 
+
 # %%
-KINDS = {
-    "metadata": "Logistic regression on the record.",
-    "image": "Frozen backbones, a kernel ridge head, and logistic calibration.",
-    "kernel": "Frozen backbones, a kernel ridge head, and logistic calibration.",
-    "fusion": "Logistic regression on the image head's scores and the record.",
-    "dropout_fusion": "Logistic fusion, also trained on records with fields hidden.",
-    "guarded_fusion": "The image model plus each answered field's evidence; a blank adds none.",
-    "caen": "A backbone with attention, adaptive class costs and balancing augmentation.",
-}
+def how_it_was_made(name):
+    if spec.predictions:
+        return {"origin": "Made elsewhere. How it was trained, and on whom, is not known here."}
+    made = {"kind": kinds[name]}
+    if "photos" in cohort.supports and name not in ("metadata", "caen"):
+        views = words.count(len(spec.views), "views")
+        made["backbones"] = f"{words.series(spec.backbones)}, on {views} of each photo"
+    if name not in ("image", "kernel", "caen", "fusion_without_form"):
+        made["fields"] = words.series(cohort.fields, most=40)
+    made["tested"] = f"Out-of-fold in {spec.folds} folds, with {cohort.unit} kept whole."
+    by_prior = "The largest probability divided by its training prior."
+    return made | {"decision": "The likeliest class." if name == "caen" else by_prior}
+
+
+# %%
 rows = cohort.rows
-if spec.predictions or notes("models"):
+if spec.predictions or kinds:
     predictions = page.predictions()
     name = page.audited(list(predictions))
     rows = rows.loc[predictions[name].index]
@@ -90,28 +122,11 @@ if spec.predictions or notes("models"):
         "ece",
     ]
     scores = page.bootstrap().evaluate({name: predictions[name]}, metrics).table
-    card = {"model": name}
-    if spec.predictions:
-        card["origin"] = (
-            "Made elsewhere. How it was trained, and whether on these patients, is not known here."
-        )
-    else:
-        card["kind"] = KINDS.get(name, "Supplied by the study's authors.")
-        if "photos" in cohort.supports and name not in ("metadata", "caen"):
-            card["backbones"] = (
-                f"{words.series(spec.backbones)}, on {words.count(len(spec.views), 'views')} of "
-                "each photo"
-            )
-        if name not in ("image", "kernel", "caen"):
-            card["fields"] = words.series(cohort.fields, most=40)
-        card["tested"] = f"Out-of-fold in {spec.folds} folds, with {cohort.unit} kept whole."
-        card["decision"] = (
-            "The likeliest class."
-            if name == "caen"
-            else "The largest probability divided by its training prior."
-        )
+    card = {"model": name} | how_it_was_made(name)
     card |= {words.metric_name(row["metric"]): words.interval(row) for _, row in scores.iterrows()}
     page.table(pd.DataFrame(card.items(), columns=["item", "model card"]), "The audited model.")
+    if name in kinds:
+        page.introduce(f"The audited model is {name}. {kinds[name]}")
 
 
 # %%
@@ -129,7 +144,7 @@ card = {
 } | {attribute: tally(groups[rows.index]) for attribute, groups in cohort.subgroups.items()}
 page.table(
     pd.DataFrame(card.items(), columns=["item", "data card"]),
-    f"The cohort. Groups are counted in {cohort.unit}.",
+    f"The cohort. Groups are counted in {cohort.unit}, and one may fall in several.",
 )
 
 # %% [markdown]
@@ -142,17 +157,27 @@ else:
     page.say("The study file gives no published figures.")
 
 # %% [markdown]
+# ## How to read the figures
+#
+# - Rates are shares of images. *Cancer sensitivity* is the share of cancers called any cancer, and
+#   *cancer specificity* the share of other lesions called none. *Balanced accuracy* is the mean of
+#   the classes' recalls; *macro AUROC* is the mean of their areas under the ROC curve.
+# - Intervals come from resampling whole patients, or the unit that stands in for them. With few
+#   cases, score intervals (Wilson's, Newcombe's) take their place.
+# - A *corrected* interval is widened so that all those in its figure or table hold at once, by the
+#   largest standardized deviation in each resample. Differences are corrected unless they are
+#   called primary or uncorrected.
+#
 # ## Limits
 #
-# - Intervals come from resampling patients. They take the fitted models as given, and say nothing
-#   of another clinic or camera.
+# - Intervals take the fitted models as given, and say nothing of another clinic or camera.
 # - An inconclusive result is not evidence that there is no gap.
 # - Labels and subgroups are taken as recorded, with whatever errors they hold.
-# - The release rule's minimums are the study file's. Meeting them is not evidence of clinical
-#   safety.
+# - The release rule's minimums are the study file's, not a clinical standard. Meeting them is not
+#   evidence of clinical safety.
 
 # %%
-for caveat in cohort.caveats:
+for caveat in [*cohort.caveats, *(note["text"] for note in notes("caveats")), *spec.limits]:
     page.say(caveat)
 
 # %% [markdown]

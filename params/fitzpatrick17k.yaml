@@ -5,6 +5,14 @@ credit: >-
 backbones:
   - vit_small_patch16_224.augreg_in21k_ft_in1k
   - vit_small_patch14_dinov2.lvd142m
+limits:
+  - >-
+    The data set's "malignant" is wide. It includes actinic keratosis, mycosis fungoides and Kaposi
+    sarcoma.
+  - >-
+    Photos from Atlas Dermatologico carry a stamp in the bottom left corner. That atlas holds more
+    dark skin and fewer cancers than the other, so a model can profit from reading the stamp.
+  - The tone is the label by Scale AI, and the second tone the label by Centaur Labs.
 
 cohort:
   folder: fitzpatrick17k

@@ -2,6 +2,10 @@ title: PAD-UFES-20
 credit: PAD-UFES-20, by Pacheco et al. (2020), doi:10.17632/zr7vgbcyr2.1, CC BY 4.0.
 backbones: [vit_small_patch16_224.augreg_in21k_ft_in1k]
 views: [{}, {rotation: 180, zoom: 1.6}] # the whole photo, and its centre upside down
+limits:
+  - >-
+    The questionnaire is the 13 fields on habits, ancestry, sex, history, amenities, skin type and
+    lesion size. Sex and skin type are thus "not recorded" for the same patients, none with a cancer.
 
 cohort:
   folder: pad-ufes-20

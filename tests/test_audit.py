@@ -78,7 +78,7 @@ def test_audit_agrees_with_fairlearn_and_never_imports_torch(tmp_path, table):
                 "estimate"
             ] == pytest.approx(value, abs=1e-6)
     tiny = select(found, group="tiny")
-    assert tiny["estimate"].isna().all() and tiny["n_images"].nunique() == 1
+    assert len(tiny) and tiny[["estimate", "n_images", "n_patients"]].isna().all(axis=None)
 
 
 def test_strict_passes_a_good_model_and_says_rows_are_independent(tmp_path, table):
@@ -150,6 +150,8 @@ def test_labels_may_be_in_a_second_file_and_spelled_another_way(read, table, tmp
         ({}, "--score p_a", "Say which classes are cancer"),
         ({}, "--malignant a --score p_a p_b", "none is for c"),
         ({"risk": 7.0}, "--malignant a --score risk", "not a probability"),
+        ({"p_a": -2.0}, "--malignant a", "Apply softmax"),
+        ({}, "--malignant a --patient-id site --by site", "is an id"),
         ({"risk": None}, "--malignant a --score risk", "a score is missing"),
         ({"call": "maybe"}, "--malignant a --predicted call", "line 2: 'maybe'"),
         (

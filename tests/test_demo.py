@@ -1,5 +1,7 @@
 """Each notebook finds what `helpers.demo` planted, and nothing else."""
 
+import re
+
 import pandas as pd
 import pytest
 from conftest import results, run
@@ -147,7 +149,7 @@ def test_rebalancing_cannot_mend_photos_that_show_less(table):
 
 def test_the_tone_study_finds_the_harder_tone(table):
     gaps = select(table("tone_gap"), view="all photos", metric="cancer_auroc")
-    assert list(gaps["verdict"]) == ["lower", "lower"]
+    assert list(gaps["verdict"]) == ["lower"] * 3
     means = select(table("cost_aware"), tone="all", metric="balanced_accuracy")
     assert pick(means, model="commonest class")["estimate"] == 0.25
     assert pick(means, model="caen")["low"] > 0.6
@@ -168,3 +170,13 @@ def test_the_external_test_shows_the_absent_form_and_the_disputed_label(table):
     assert list(labels["their label"][labels["cancer here"] != labels["cancer there"]]) == [
         "keratosis"
     ]
+
+
+def test_only_a_patients_own_fields_are_swapped_between_patients(built):
+    page = (built / "reports/demo/02_feature_randomization.html").read_text("utf-8")
+    named = re.search(r'"result">Swapped between patients: (.*?) and noise', page)[1]
+    assert named.split(", ") == ["age", "sex", "smoker", "family_history"]
+
+
+def test_no_corner_draws_the_eye_where_none_holds_a_mark(table):
+    assert "higher" not in set(table("saliency_corners")["verdict"])

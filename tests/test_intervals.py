@@ -116,3 +116,21 @@ def test_memory_is_bounded_and_streaming_changes_nothing(monkeypatch):
     tracemalloc.stop()
     pd.testing.assert_frame_equal(kept, streamed)
     assert peak < 3000 * 4000 * 4 / 4
+
+
+def test_a_class_of_one_patient_leaves_a_paired_difference_its_interval():
+    table = clustered(np.random.default_rng(9), 300).drop(columns=["p_no", "p_yes"])
+    table.loc[table["patient_id"] == 0, "label"] = "rare"
+    better = table.assign(predicted=table["label"].replace("rare", "no"))
+    found = Bootstrap(table["patient_id"], resamples=500).evaluate(
+        {"a": table, "b": better}, ["balanced_accuracy"]
+    )
+    assert found.differences("model", [("b", "a")]).verdicts()["verdict"].item() == "higher"
+
+
+def test_precision_does_not_give_away_a_withheld_sensitivity():
+    table = clustered(np.random.default_rng(10), 200)
+    few = table["patient_id"][table["label"] == "yes"].unique()[:3]
+    table = table[(table["label"] == "no") | table["patient_id"].isin(few)]
+    metrics = ["cancer_sensitivity", "cancer_precision", "cancer_npv", "cancer_specificity"]
+    assert list(evaluate(table, metrics).table["estimate"].isna()) == [True, True, True, False]

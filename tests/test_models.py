@@ -4,11 +4,11 @@ import pytest
 from scipy.stats.contingency import association as scipy_association
 from sklearn.kernel_ridge import KernelRidge
 
-from helpers import models
+from helpers import guard, models
 from helpers.fields import association, hide, named_blocks
 from helpers.kernel import KernelHead
 from helpers.metrics import point_scores
-from helpers.predictions import cross_fit, image_scores
+from helpers.predictions import cross_fit, image_scores, one_hot
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_features_that_only_identify_the_patient_predict_nothing(demo_cohort):
 
     def auroc(folds, grouped):
         scores = image_scores(demo_cohort, features, folds, grouped)
-        table = cross_fit(models.logistic(), demo_cohort, photo=scores, folds=folds).predict()
+        table = cross_fit(demo_cohort, models.logistic(), photo=scores, folds=folds).predict()
         return point_scores(table, ["macro_auroc"])["macro_auroc"]
 
     assert auroc(demo_cohort.folds, True) < 0.55
@@ -54,7 +54,7 @@ def test_features_that_only_identify_the_patient_predict_nothing(demo_cohort):
 
 
 def test_the_call_is_probability_over_training_prior(demo_cohort):
-    table = cross_fit(models.logistic(), demo_cohort, fields=demo_cohort.fields).predict()
+    table = cross_fit(demo_cohort, models.logistic(), fields=demo_cohort.fields).predict()
     prior = demo_cohort.rows["label"][table["fold"] != 0].value_counts(normalize=True, sort=False)
     test = table[table["fold"] == 0]
     expected = (test.filter(like="p_").set_axis(prior.index, axis=1) / prior).idxmax(axis=1)
@@ -65,8 +65,8 @@ def test_the_guard_treats_blank_and_unknown_alike_and_as_no_evidence(demo_cohort
     fields = demo_cohort.fields
     rng = np.random.default_rng(0)
     photo = pd.DataFrame({"image:0": demo_cohort.rows["cancer"] + rng.normal(size=len(fields))})
-    guarded = cross_fit(models.guarded_fusion(), demo_cohort, photo=photo, fields=fields)
-    image = cross_fit(models.logistic(), demo_cohort, photo=photo)
+    guarded = cross_fit(demo_cohort, models.guarded_fusion(), photo=photo, fields=fields)
+    image = cross_fit(demo_cohort, models.logistic(), photo=photo)
     pd.testing.assert_frame_equal(guarded.predict(hide(fields, list(fields))), image.predict())
     pd.testing.assert_frame_equal(
         guarded.predict(fields.mask(demo_cohort.unknown)), guarded.predict()
@@ -85,3 +85,13 @@ def test_association_agrees_with_scipy_when_its_correction_is_negligible():
     second = np.where(rng.random(20_000) < 0.5, first, rng.integers(4, size=20_000))
     expected = scipy_association(pd.crosstab(first, second))
     assert association(pd.Series(first), pd.Series(second)) == pytest.approx(expected, abs=0.002)
+
+
+def test_a_fields_held_out_evidence_equals_refitting_without_the_patient(demo_cohort, monkeypatch):
+    monkeypatch.setattr(guard, "GROUPS_AT_ONCE", 100)
+    answers, truth = demo_cohort.fields["bleeds"], one_hot(demo_cohort)
+    groups = demo_cohort.rows["group"].to_numpy()
+    held_out = guard.FieldEvidence(answers, truth, 20).held_out(answers, truth, groups)
+    for own in (groups == group for group in (0, 150, 777)):
+        refitted = guard.FieldEvidence(answers[~own], truth[~own], 20).ratios(answers[own])
+        np.testing.assert_allclose(held_out[own], refitted, atol=0.002)

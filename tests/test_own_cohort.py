@@ -12,6 +12,9 @@ from conftest import CHECKOUT, results, run
 from ruamel.yaml import YAML
 
 from helpers.cache import tree_digest
+from helpers.estimates import pick
+from helpers.external import load_external
+from helpers.loading import load_cohort
 from helpers.study import load_study
 
 NEW = "new s.yaml --table cohort.csv --label diagnosis --malignant carcinoma,melanoma"
@@ -126,7 +129,26 @@ def test_a_class_of_three_patients_and_a_tone_of_two(tmp_path, table):
     assert run_everything(tmp_path) == 0
     for file in (tmp_path / "reports/s/tables").glob("*.csv"):
         if "estimate" in (found := pd.read_csv(file)):
-            assert found["estimate"][found["n_patients"] < 5].isna().all(), file.name
+            assert not found["n_patients"].between(1, 4).any(), file.name
+            assert found["estimate"][found["n_patients"].isna()].isna().all(), file.name
+    gain = pick(
+        results(tmp_path, "s", "fusion_differences"),
+        model="fusion",
+        versus="image",
+        metric="balanced_accuracy",
+    )
+    assert gain["low"] < gain["high"]
+
+
+def test_an_external_cohort_may_be_one_hot_and_lose_a_cancer(tmp_path, small):
+    other = pd.read_csv(tmp_path / "external.csv")
+    marks = pd.get_dummies(other["diagnosis"])
+    other.join(marks).to_csv(tmp_path / "external.csv", index=False)
+    theirs = small("theirs", cohort={"label": list(marks)})
+    external = {"study": theirs.name, "labels": {"melanoma": None}}
+    cohort = load_cohort(load_study(str(small(external=external)), tmp_path))
+    found = load_external(cohort).rows["label"].value_counts()
+    assert found.to_dict() == marks.sum().to_dict() | {"melanoma": 0}
 
 
 def test_the_wheel_carries_the_notebooks_and_runs_elsewhere(tmp_path):

@@ -58,6 +58,7 @@ def test_photos_are_found_at_any_depth_past_a_macs_litter(tmp_path, small):
 def test_bad_photos_stop_the_run_unless_allowed(tmp_path, small):
     folder = tmp_path / "photos"
     (folder / "S000001.jpg").unlink()
+    (folder / "S000001.jpg").symlink_to(folder / "gone")
     (folder / "S000002.jpg").write_bytes((folder / "S000002.jpg").read_bytes()[:900])
     GREY.save(folder / "S000003.png")
     with pytest.raises(AuditError, match=r"(?s)S000003.*not found.*S000001.*unreadable.*S000002"):

@@ -16,6 +16,9 @@ from helpers.study import load_study
         ("cohort: {fields: {patient: category}}", "'patient' is an id"),
         ("cohort: {fields: {biopsied: boolean}}", "follows from the diagnosis"),
         ("cohort: {blocks: {form: [smoke]}}", "Did you mean 'smoker'?"),
+        ("audited: guarded_fusoin", "Did you mean 'guarded_fusion'?"),
+        ("weights: {resnet18.a1_in1k: gone.pth}", "no weights file"),
+        ("external: {study: dmeo}", "Did you mean 'demo'?"),
         ("seed: 1\nseed: 2", "duplicate key"),
     ],
 )

@@ -177,3 +177,22 @@ def test_merged_cells_are_filled_and_uncalculated_formulas_refused(load, tmp_pat
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(AuditError, match=r"'size'.*line 5"):
         load(table="t.xlsx")
+
+
+def test_an_exclusion_that_matches_nobody_is_refused(load):
+    with pytest.raises(AuditError, match="no row has patient = 009"):
+        load(CLEAN, exclude={"patient": ["10", "009"]})
+
+
+def test_a_photo_with_no_lesion_id_is_its_own_lesion(load):
+    cohort = load(CLEAN.replace(",6,arm", ",,arm"), patient_id=None, lesion_id="tone", fields={})
+    assert list(cohort.rows["group"]) == [0, 1, 2, 3, 1]
+
+
+def test_yes_and_true_are_one_subgroup(load):
+    cohort = load(CLEAN.replace("8,False", "8,no"), subgroups={"itch": {"column": "itch"}})
+    assert cohort.subgroups["itch"].value_counts().to_dict() == {
+        "False": 2,
+        "not recorded": 2,
+        "True": 1,
+    }

@@ -13,7 +13,6 @@ from conftest import results, run
 
 from helpers import backbones, demo, features, tasks
 from helpers.caen import balanced_rows, fit_caen, out_of_fold
-from helpers.fields import randomized
 from helpers.metrics import point_scores
 from helpers.networks import Caen, TokenFusion
 from helpers.saliency import Explainer, hottest
@@ -81,11 +80,14 @@ def test_finished_jobs_are_not_trained_again(job, demo_cohort, monkeypatch):
     assert [each.schedule.epochs for each in trained] == [1, 2]
 
 
-def test_a_patients_field_is_randomized_by_patient(demo_cohort):
-    swapped = randomized(demo_cohort.fields, demo_cohort.rows, np.random.default_rng(0))
-    varies = swapped.groupby(demo_cohort.rows["patient_id"]).nunique().max() > 1
-    assert not varies[["age", "sex", "smoker"]].any() and varies[["site", "coin"]].all()
-    assert abs(swapped["age"].corr(demo_cohort.fields["age"])) < 0.1
+def test_a_head_with_other_code_is_not_taken_from_the_cache(job, demo_cohort):
+    class Doubled(TokenFusion):
+        def forward(self, tokens, codes):
+            return 2 * super().forward(tokens, codes)
+
+    jobs = [job, replace(job, head=Doubled([5, 6], 3, 16, [3, 3], 3))]
+    plain, doubled = (tasks.train_all([each], demo_cohort.study)[0].head for each in jobs)
+    assert not torch.equal(plain.output, doubled.output)
 
 
 def test_augmentation_levels_each_tone_from_training_rows_only(demo_cohort):
@@ -151,7 +153,7 @@ def test_grad_cam_on_a_transformer_is_not_blank_and_changes_no_output(demo_cohor
     network = timm.create_model("vit_tiny_patch16_224", num_classes=0, depth=6).eval()
     head = Caen([0], 192, [0.5, 0.5], [True], [False])
     trained, pixels = (
-        Trained(head, torch.zeros(192), torch.ones(192), None, 0),
+        Trained(head, torch.zeros(192), torch.ones(192), None),
         demo_cohort.photos.pixels(demo_cohort.rows["photo"][:2]),
     )
     with torch.no_grad():

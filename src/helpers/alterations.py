@@ -23,12 +23,21 @@ def _zoomed(image: Image.Image, factor: float) -> Image.Image:
     return image.resize(image.size, Image.Resampling.BICUBIC, box)
 
 
+def _without_corners(image: Image.Image, share: float) -> Image.Image:
+    """Stamps and rulers sit in corners. Each is painted in the photo's median colour."""
+    pixels, place = np.array(image), np.arange(image.width)
+    edge = np.minimum(place, place[::-1]) < share * image.width
+    pixels[np.ix_(edge, edge)] = np.median(pixels[::8, ::8], axis=(0, 1))
+    return Image.fromarray(pixels)
+
+
 CHANGES: dict[str, Callable[[Image.Image, float], Image.Image]] = {
     "rotation": _rotated,
     "zoom": _zoomed,
     "brightness": lambda image, factor: ImageEnhance.Brightness(image).enhance(factor),
     "contrast": lambda image, factor: ImageEnhance.Contrast(image).enhance(factor),
     "blur": lambda image, radius: image.filter(ImageFilter.GaussianBlur(radius)),
+    "corners": _without_corners,
 }
 
 

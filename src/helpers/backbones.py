@@ -36,8 +36,6 @@ def load_backbone(name: str, file: Path | None = None) -> Any:
     if not timm.is_model(name):
         hint = suggestion(name, timm.list_models(pretrained=True))
         raise AuditError(f"timm has no model '{name}'. {hint}")
-    if file and not file.is_file():
-        raise AuditError(f"There is no weights file {file}.")
     options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": str(file)}} if file else {}
     try:
         config = timm.models.get_pretrained_cfg(name)

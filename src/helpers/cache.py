@@ -1,6 +1,7 @@
 """Content hashes, and ways to save that an interruption cannot corrupt."""
 
 import hashlib
+import inspect
 import io
 import json
 import shutil
@@ -8,6 +9,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,11 @@ import numpy as np
 def digest(*parts: object) -> str:
     """Hash values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+
+
+def code_digest(*definitions: Any) -> str:
+    """Hash the source of functions or modules, so that editing one retires what it cached."""
+    return digest([inspect.getsource(each) for each in definitions])
 
 
 def file_digest(path: Path) -> str:

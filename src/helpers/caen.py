@@ -14,7 +14,7 @@ from helpers.features import REGIONS
 from helpers.networks import Caen
 from helpers.predictions import predictions_table
 from helpers.splits import tested
-from helpers.tasks import train_all
+from helpers.tasks import together, train_all
 from helpers.training import Job, Pictures, Schedule, Trained
 
 MOST_COPIES = 10
@@ -113,19 +113,14 @@ def fit_caen(
     def shares(rows: np.ndarray) -> np.ndarray:
         return np.bincount(labels[rows], minlength=len(cohort.classes)) / len(rows)
 
-    every = list(range(seeds)), list(arms)
-    batches = [([seed], [arm]) for seed, arm in product(*every)] if blocks else [every]
-    planned = []
-    for (fold, real), (some_seeds, some_arms) in product(trains.items(), batches):
+    batches, planned = together(seeds, len(arms), tuned=bool(blocks)), []
+    for (fold, real), (some_seeds, places) in product(trains.items(), batches):
+        some_arms = [list(arms)[place] for place in places]
         train = place.reindex(list(shown[fold].items())).to_numpy(int)
         attention, costs = zip(*(arms[arm] for arm in some_arms), strict=True)
         starts = [1000 * cohort.study.spec.seed + seed for seed in some_seeds]
         head = Caen(starts, pictures.tokens.shape[2], shares(train).tolist(), attention, costs)
-        schedule = (
-            Schedule(epochs, batch=32, backbone_rate=1e-4)
-            if blocks
-            else Schedule(epochs, batch=128)
-        )
+        schedule = Schedule(epochs, batch=32 if blocks else 128, backbone_rate=1e-4)
         job = Job(head, pictures, labels, train, np.flatnonzero(folds == fold), schedule=schedule)
         planned.append((fold, some_arms, some_seeds, job, shares(real)))
     trained = train_all([plan[3] for plan in planned], cohort.study)

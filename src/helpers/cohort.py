@@ -23,9 +23,8 @@ class Cohort:
     """Frames that share one index, a row an image, in an order that the file's cannot change."""
 
     study: Study
-    rows: (
-        pd.DataFrame
-    )  # image_id, patient_id, group, label, cancer; lesion_id, biopsied, photo, side
+    # image_id, patient_id, group, label, cancer; and if given, lesion_id, biopsied, photo, side
+    rows: pd.DataFrame
     fields: pd.DataFrame  # numbers as floats, the rest as categories; a blank is NaN
     unknown: pd.DataFrame  # where a field holds an unknown marker
     subgroups: pd.DataFrame
@@ -135,6 +134,11 @@ class Cohort:
     @property
     def inputs_digest(self) -> str:
         return digest(self.digest, self.study.spec.model_dump(exclude={"notebooks"}))
+
+    @cached_property
+    def rows_digest(self) -> str:
+        """Of what predictions were made from. Regrouping the subgroups leaves it alone."""
+        return digest(_row_hashes(self.rows.join(self.fields.add_prefix("field:"))))
 
     @cached_property
     def digest(self) -> str:

@@ -9,21 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from helpers.errors import AuditError, refuse
-from helpers.study import Study, available, load_study, shipped
+from helpers.study import Study, available, external_study, load_study, shipped
 
 # Each command imports what it needs, so that --help and `check` answer at once.
 
 
 def reports(options: argparse.Namespace) -> int:
     """Render the named studies, or every study whose data are present."""
-    from helpers.notebook import sources
     from helpers.runner import run_study
 
     if options.data and not options.data.is_dir():
         raise AuditError(f"There is no data folder {options.data}.")
     names = options.studies or available("params", "*.yaml", Path.cwd())
     studies = [load_study(name, Path.cwd(), options.data, options.scheduler) for name in names]
-    listed = [sources(study) for study in studies]  # every study is validated before any is run
+    listed = [_validated(study) for study in studies]  # every study is validated before any is run
     if len({study.name for study in studies}) < len(studies):
         raise AuditError("Two of these studies have one name, and would share a report folder.")
     pages, done = [], []
@@ -37,6 +36,16 @@ def reports(options: argparse.Namespace) -> int:
     if not pages:
         raise AuditError(f"No study with data has a notebook '{options.only}'.")
     return _conclude(done, pages, options.strict)
+
+
+def _validated(study: Study) -> dict[str, Path]:
+    """The study's notebooks, once all that can be checked without data or torch is in order."""
+    from helpers.notebook import sources
+
+    refuse([f"There is no weights file {f}." for f in study.weights.values() if not f.is_file()])
+    if study.spec.external:
+        external_study(study)
+    return sources(study)
 
 
 def _conclude(studies: list[Study], pages: list[Path], strict: bool) -> int:
@@ -67,11 +76,10 @@ def _reason_to_skip(study: Study) -> str | None:
 def check(options: argparse.Namespace) -> None:
     """Read a study's cohort and print its counts."""
     from helpers.loading import load_cohort
-    from helpers.notebook import sources
 
     study = load_study(options.study, Path.cwd(), options.data)
     problems = []
-    for step in (sources, load_cohort):
+    for step in (_validated, load_cohort):
         try:
             cohort: Any = step(study)
         except AuditError as error:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from helpers import values
 from helpers.loading import read_label
+from helpers.schema import MOST_LEVELS
 from helpers.table_options import cohort_block, cohort_spec
 
 UNKNOWN_WORDS = ["unk", "unknown", "not known", "?", "don't know"]
@@ -21,7 +22,6 @@ TONE_NAME = (
     r"(?i)fit[sz]|(^|[\W_])(tone|fst|mst|ita)([\W_]|$)|skin.?(type|tone|colou?r)|phototype|monk"
 )
 SITE_NAME = r"(?i)^(data.?set|source|hospital|clinic|cent(er|re)|device|camera|split|fold)$"
-MOST_LEVELS = 50
 
 
 def new_study(options: Namespace) -> str:
@@ -44,7 +44,9 @@ def new_study(options: Namespace) -> str:
         "cohort:",
     ]
     lines += [f"  {key}: {_yaml(value)}" for key, value in block.items()]
-    lines.append(f"  # The classes are {_yaml(values.natural_order(set(label) - {''}))}.")
+    lines.append(
+        f"  # The classes are {_yaml(values.natural_order(set(_without(label, markers)) - {''}))}."
+    )
     if "photos" in block:
         lines.append("  allow_missing_photos: false # true leaves out rows with no readable photo")
     if "lesion_id" in block:

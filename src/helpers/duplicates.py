@@ -7,7 +7,8 @@ import pandas as pd
 
 from helpers.cache import ArrayStore, digest, file_digest
 from helpers.cohort import Cohort
-from helpers.splits import linked_groups
+from helpers.splits import components, linked_groups
+from helpers.study import PACKAGE
 
 NEIGHBOURS = 10
 
@@ -17,9 +18,10 @@ def neighbours(cohort: Cohort) -> pd.DataFrame:
     spec, study = cohort.study.spec.cohort.near_duplicates, cohort.study
     assert spec
     weights = study.weights.get(spec.backbone)
-    key = digest(
-        list(cohort.rows["photo"]), spec.backbone, weights and file_digest(weights), NEIGHBOURS
-    )
+    code = [
+        file_digest(PACKAGE / name) for name in ("duplicates.py", "features.py", "backbones.py")
+    ]
+    key = digest(list(cohort.rows["photo"]), spec.backbone, weights and file_digest(weights), code)
     # Kept, so that a page which only reads predictions need not load a network.
     store = ArrayStore(study.cache / "neighbours.sqlite")
     if store.missing([key]):
@@ -47,12 +49,8 @@ def _search(cohort: Cohort, backbone: str) -> np.ndarray:
 
 def clusters(pairs: pd.DataFrame, rows: int, threshold: float) -> np.ndarray:
     """A number for each row, shared by photos that a chain of similar pairs connects."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     close = pairs[pairs["cosine"] >= threshold]
-    graph = coo_array((close["cosine"], (close["first"], close["second"])), shape=(rows, rows))
-    return connected_components(graph, directed=False)[1]
+    return components(close["first"], close["second"], rows)
 
 
 def with_near_duplicates(cohort: Cohort) -> Cohort:

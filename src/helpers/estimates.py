@@ -124,8 +124,9 @@ class Estimates:
         )
 
     def assign(self, **constants: Any) -> Self:
-        """With more keys, in front."""
-        return type(self)(self.keys.assign(**constants)[[*constants, *self.keys]], self.items)
+        """With these keys set, and in front."""
+        order = list(dict.fromkeys([*constants, *self.keys]))
+        return type(self)(self.keys.assign(**constants)[order], self.items)
 
     def by_keys(self) -> dict[tuple[Any, ...], Estimate]:
         return dict(zip(self.keys.itertuples(index=False, name=None), self.items, strict=True))

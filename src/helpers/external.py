@@ -1,8 +1,7 @@
-"""A second cohort in the first one's terms, appended to it as rows that are only ever tested."""
+"""A second cohort in the first one's terms."""
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from helpers import values
@@ -36,14 +35,5 @@ def load_external(cohort: Cohort) -> Cohort:
             column = column.astype(object).map(values.canonical, na_action="ignore").map(spelling)
         fields[ours] = column.astype(kind)
     other = replace(other, rows=rows, fields=fields)
-    return other.subset(~rows["photo"].isin(cohort.rows["photo"]))
-
-
-def stacked(cohort: Cohort, other: Cohort) -> tuple[Cohort, pd.Series]:
-    """Both cohorts as one, and folds that train on all of the first and test the second."""
-    rows, fields = (
-        pd.concat([getattr(cohort, name), getattr(other, name)], join="inner", ignore_index=True)
-        for name in ("rows", "fields")
-    )
-    folds = pd.Series(np.repeat([-1, 0], [len(cohort), len(other)]))
-    return replace(cohort, rows=rows, fields=fields), folds
+    ours, theirs = (each["photo"].str.split("+").explode() for each in (cohort.rows, rows))
+    return other.subset(~theirs.isin(ours).groupby(level=0).any())

@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
 
-from helpers import backbones
-from helpers.alterations import altered
-from helpers.cache import ArrayStore, digest
+from helpers import alterations, backbones
+from helpers.cache import ArrayStore, code_digest, digest
 from helpers.cohort import Cohort
+from helpers.errors import AuditError
 from helpers.photos import Photos
 from helpers.progress import progress
 from helpers.study import Study
@@ -19,8 +19,6 @@ from helpers.study import Study
 GRID = 3
 SUMMARIES, REGIONS = slice(-GRID * GRID), slice(-GRID * GRID, None)
 FINAL_LAYER = slice(-GRID * GRID - 3, None)  # the last block's summaries, and the regions
-# Names `describe` in cache keys: change it whenever that changes its output.
-RECIPE = "summaries-then-grid-v1"
 
 
 def describe(network: Any, batch: torch.Tensor) -> torch.Tensor:
@@ -64,6 +62,9 @@ def grid_tokens(feature_map: torch.Tensor) -> torch.Tensor:
     return adaptive_avg_pool2d(feature_map, GRID).flatten(2).transpose(1, 2)
 
 
+RECIPE = digest(GRID, code_digest(describe, as_map, grid_tokens, backbones.normalized, alterations))
+
+
 def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> np.ndarray:
     """A `part` of what `describe` gives for each photo, computed only for those not yet seen."""
     network = backbones.load_backbone(backbone, study.weights.get(backbone))
@@ -101,9 +102,11 @@ def image_features(cohort: Cohort, only: str | None = None) -> pd.DataFrame:
     By default, those of the study's backbones, each averaged over the study's views of a photo.
     With `only`, those of that one backbone on the photo as it is.
     """
+    if "photos" not in cohort.supports:
+        raise AuditError("This study has no photos. Skip the cells tagged needs-photos.")
     spec, frames = cohort.study.spec, []
-    views: list[dict[Any, float]] = [{}] if only else spec.views
-    keys = [altered(photo, **view) for view in views for photo in cohort.rows["photo"]]
+    views = [{}] if only else [view.changes for view in spec.views]
+    keys = [alterations.altered(photo, **view) for view in views for photo in cohort.rows["photo"]]
     for number, name in enumerate([only] if only else spec.backbones):
         by_view = tokens(cohort.study, keys, name, SUMMARIES).reshape(len(views), len(cohort), -1)
         columns = [f"image:{number}:{i}" for i in range(by_view.shape[2])]

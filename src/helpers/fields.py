@@ -8,9 +8,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from helpers.cohort import UNKNOWN
+from helpers.schema import MOST_LEVELS
 
 IMAGE_PREFIX = "image:"
-MOST_LEVELS = 50
 
 
 def field_names(inputs: pd.DataFrame) -> list[str]:
@@ -99,20 +99,3 @@ def level_codes(fields: pd.DataFrame, training: pd.DataFrame, bins: int) -> np.n
         levels = in_bins(training[name], bins).value_counts().index[:MOST_LEVELS].sort_values()
         columns.append(levels.get_indexer(in_bins(column, bins, training[name])) + 1)
     return np.stack(columns, axis=1).astype(np.uint8)
-
-
-def randomized(fields: pd.DataFrame, rows: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """Each field's values swapped between patients if it belongs to the patient, else lesions."""
-    patient = rows.groupby("patient_id").ngroup()
-    lesion = rows.groupby(
-        ["patient_id", "lesion_id" if "lesion_id" in rows else "image_id"]
-    ).ngroup()
-    # Judged on patients with several lesions; an age may still tick over between visits.
-    several = lesion.groupby(patient).nunique() > 1
-    swapped = {}
-    for name, column in fields.items():
-        constant = column.groupby(patient).nunique(dropna=False)[several] == 1
-        unit = (patient if constant.mean() >= 0.85 else lesion).to_numpy()
-        first_row = np.unique(unit, return_index=True)[1]
-        swapped[name] = column.iloc[rng.permutation(first_row)[unit]].set_axis(fields.index)
-    return pd.DataFrame(swapped)

@@ -8,10 +8,12 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
-from helpers.fields import MOST_LEVELS, field_names, known
+from helpers.fields import field_names, known
+from helpers.schema import MOST_LEVELS
 
 RANK_POINTS = np.linspace(0, 1, 21)
 RANK_BANDWIDTH = 0.06
+GROUPS_AT_ONCE = 1000
 
 
 class FieldEvidence:
@@ -50,10 +52,15 @@ class FieldEvidence:
 
     def held_out(self, answers: pd.Series, truth: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Each training row's ratios as they would be without its group."""
-        levels = self._levels(answers).astype(float)
-        own = np.zeros((groups.max() + 1, *self.counts.T.shape))
-        np.add.at(own, (groups, truth.argmax(axis=1)), levels)
-        return np.einsum("rl,rlc->rc", levels, self._ratios((self.counts - own.mT).clip(0))[groups])
+        levels, label = self._levels(answers).astype(float), truth.argmax(axis=1)
+        ratios = np.empty(truth.shape)
+        for rows in pd.Series(groups).groupby(groups // GROUPS_AT_ONCE).indices.values():
+            group = groups[rows] % GROUPS_AT_ONCE
+            own = np.zeros((group.max() + 1, *self.counts.T.shape))
+            np.add.at(own, (group, label[rows]), levels[rows])
+            without = self._ratios((self.counts - own.mT).clip(0))
+            ratios[rows] = np.einsum("rl,rlc->rc", levels[rows], without[group])
+        return ratios
 
 
 class GuardedFusion(ClassifierMixin, BaseEstimator):

@@ -31,6 +31,10 @@ def read_imported(sheet: Sheet, rows: pd.DataFrame, spec: Imported) -> pd.DataFr
             f"{listing(spec.score)} are numbered like the classes, but do not sum to 1. "
             "If they are models, rename them; if classes, give probabilities."
         )
+    if by_class and not (abs(scores - 0.5) <= 0.5 + 1e-6).all(axis=None):
+        raise AuditError(
+            f"{listing(spec.score)} must be probabilities, from 0 to 1. Apply softmax to logits."
+        )
     models = ["model"] if by_class else spec.score or spec.predicted
     if spec.predicted and len(spec.predicted) != len(models):
         raise AuditError(

@@ -128,11 +128,10 @@ def _distinct(codes: np.ndarray) -> int:
 
 def _fewest(measure: Measure, patient: np.ndarray, found: dict[Key, Estimate]) -> int:
     """How few patients this estimate could be said to describe."""
-    if measure.positive is not None:
-        return min(_distinct(patient[side]) for side in (measure.positive, ~measure.positive))
     if len(measure.parts) == 2 and any(found[key].withheld for key in measure.parts):
         return 0
-    return _distinct(patient[measure.rows])
+    sides = [] if measure.positive is None else [measure.positive, ~measure.positive]
+    return min(_distinct(patient[rows]) for rows in [measure.rows, *sides])
 
 
 def _few(

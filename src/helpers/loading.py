@@ -90,9 +90,9 @@ def _tidy(table: pd.DataFrame, spec: CohortSpec) -> None:
 def _roles(table: pd.DataFrame, spec: CohortSpec, needed: list[str]) -> Readers:
     def ids(role: str) -> pd.Series:
         column = table[getattr(spec, role)]
-        values.refuse_cells(
-            column[(column == "") | values.among(column, spec.unknown)], "an id is missing"
-        )
+        column = column.mask(values.among(column, spec.unknown), "")
+        if role != "lesion_id":
+            values.refuse_cells(table[column.name][column == ""], "an id is missing")
         values.refuse_cells(
             column[column.str.fullmatch(r"\d[.,]\d+E\+[1-9]\d")],
             "a spreadsheet has rounded this id",
@@ -161,6 +161,7 @@ def _subgroup(table: pd.DataFrame, spec: Subgroup, unknown: list[str]) -> pd.Ser
     elif spec.groups:
         read = values.grouped(column, spec.groups, spec.contains)
     else:
+        column = values.one_spelling(column, []) if values.is_boolean(column) else column
         read = _as_category(values.categories(column, [NOT_RECORDED]))
     if read.nunique() > MOST_GROUPS:
         values.refuse_cells(column, f"over {MOST_GROUPS} different values; give bins or groups")
@@ -210,6 +211,10 @@ def _finish(rows: pd.DataFrame, spec: CohortSpec, sheet: Sheet) -> pd.DataFrame:
     if not 2 <= len(classes) <= MOST_CLASSES:
         refuse([f"The label has {len(classes)} classes, and must have 2 to {MOST_CLASSES}."])
     rows["label"] = rows["label"].astype(pd.CategoricalDtype(classes))
+    if "lesion_id" in rows:  # a photo with no lesion id is a lesion of its own
+        rows["lesion_id"] = rows["lesion_id"].mask(
+            rows["lesion_id"] == "", "of " + rows["image_id"]
+        )
     unit = next(role for role in ("patient_id", "lesion_id", "image_id") if role in rows)
     rows["group"] = linked_groups(rows[[unit, "photo"] if "photo" in rows else [unit]])
     if unit != "patient_id":

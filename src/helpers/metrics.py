@@ -5,7 +5,7 @@ matrices; one product with patients x resamples weights then scores every resamp
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,7 +37,7 @@ class Measure:
     value: Callable[[np.ndarray], np.ndarray] | None = None  # of the weights
     selectors: np.ndarray | None = None  # or: numerator and denominator, over confusion cells
     parts: tuple[Key, ...] = ()  # or: the measures to average
-    positive: np.ndarray | None = None
+    positive: np.ndarray | None = None  # for a measure of both the positives and the rest
 
 
 def classes_of(predictions: pd.DataFrame) -> list[str]:
@@ -89,7 +89,10 @@ class Scorer:
                     computed[measure.value] = measure.value(weights)
                 scores[key] = computed[measure.value]
             elif measure.parts:
-                scores[key] = np.mean([scores[part] for part in measure.parts], axis=0)
+                # A resample may miss a rare class; its mean is then over those it drew.
+                parts = np.stack([scores[part] for part in measure.parts])
+                drawn = (~np.isnan(parts)).sum(axis=0, dtype=parts.dtype)
+                scores[key] = divide(np.nansum(parts, axis=0), drawn)
         return np.stack([scores[key] for key in self.measures])
 
     @cached_property
@@ -172,7 +175,11 @@ class Scorer:
             actual, called = (target[codes].astype(int) for codes in self._confusion[:2])
             selectors = np.stack([2 * actual * called, actual + called])
             return Measure("other", self.everyone, selectors=selectors)
-        return self._proportion(lambda label, call: TWO_BY_TWO[metric](target[label], target[call]))
+        share = self._proportion(
+            lambda label, call: TWO_BY_TWO[metric](target[label], target[call])
+        )
+        mixes_sides = metric in ("precision", "npv")
+        return replace(share, positive=target[self.label]) if mixes_sides else share
 
     def _proportion(
         self, rule: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]

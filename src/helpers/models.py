@@ -1,15 +1,18 @@
-"""The estimators that several notebooks use. Each function returns one, unfitted."""
+"""The estimators that several notebooks use, unfitted, and what each is given."""
 
 import importlib
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
+import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 
+from helpers.cohort import Cohort
 from helpers.errors import AuditError
 from helpers.fields import encoder
 from helpers.guard import GuardedFusion
+from helpers.predictions import Photo, image_scores
 from helpers.study import Study
 
 
@@ -23,6 +26,29 @@ def logistic(C: float = 0.3, class_weight: str | None = None) -> Pipeline:
 def guarded_fusion() -> GuardedFusion:
     """The image model, plus the evidence of each field that holds a real answer."""
     return GuardedFusion(image_model=logistic())
+
+
+class Arm(NamedTuple):
+    model: Any
+    photo: Photo | None
+    fields: pd.DataFrame | None
+
+
+def usual_arms(
+    cohort: Cohort, features: pd.DataFrame | None, folds: pd.Series, grouped: bool = True
+) -> dict[str, Arm]:
+    """Those of the usual models that the cohort can feed, and the study file's own."""
+    fields = cohort.fields if "fields" in cohort.supports else None
+    scores = None if features is None else image_scores(cohort, features, folds, grouped)
+    arms = {}
+    if scores is not None:
+        arms["image"] = Arm(logistic(), scores, None)
+    if fields is not None:
+        arms["metadata"] = Arm(logistic(), None, fields)
+        if scores is not None:
+            arms["fusion"] = Arm(logistic(), scores, fields)
+        arms["guarded_fusion"] = Arm(guarded_fusion(), scores, fields)
+    return arms | {n: Arm(own, features, fields) for n, own in own_models(cohort.study).items()}
 
 
 def own_models(study: Study) -> dict[str, Any]:

@@ -135,21 +135,23 @@ def _failure(log: Path, cause: str, traceback: str) -> AuditError:
 
 
 def _supported(cells: list[Any], supports: set[str]) -> list[Any]:
-    """Each run of cells that the cohort cannot support becomes one line."""
+    """Cells that the cohort cannot support are left out, with one line for each thing it lacks."""
     from nbformat.v4 import new_markdown_cell
 
-    kept: list[Any] = []
+    kept, told = [], set(supports)
     for cell in cells:
-        tags = cell.metadata.get("tags", [])
-        lacking = [
-            LACKS[need] for need in LACKS if f"needs-{need}" in tags and need not in supports
-        ]
-        if not lacking:
+        needed = [need for need in LACKS if f"needs-{need}" in cell.metadata.get("tags", [])]
+        if supports.issuperset(needed):
             kept.append(cell)
-        elif not (kept and kept[-1].metadata.get("left_out")):
-            line = f"*A part that needs {' and '.join(lacking)} is left out: this study has none.*"
-            kept.append(new_markdown_cell(line, metadata={"left_out": True}))
+        elif lacking := [LACKS[need] for need in needed if need not in told]:
+            line = f"*What needs {' and '.join(lacking)} is left out: this study has none.*"
+            kept.append(new_markdown_cell(line))
+            told.update(needed)
     return kept
+
+
+def needs(source: Path, what: str) -> bool:
+    return bool(re.search(rf'^# %%.*"needs-{what}"', source.read_text("utf-8"), flags=re.MULTILINE))
 
 
 def title(source: Path) -> str:

@@ -18,6 +18,7 @@ from helpers.duplicates import with_near_duplicates
 from helpers.errors import AuditError, require
 from helpers.intervals import Bootstrap
 from helpers.loading import load_cohort
+from helpers.privacy import without_small_counts
 from helpers.steps import RUN_VARIABLE, Step
 from helpers.study import load_study
 from helpers.tables import read_csv, write_csv
@@ -74,6 +75,10 @@ class Page:
     say = staticmethod(show.text)
     source = staticmethod(show.source)
 
+    def introduce(self, text: str) -> None:
+        """What a reader must know first; the page puts it above the findings."""
+        self.step.note("introduction", {"text": text})
+
     def finding(self, text: str, figure: str | None = None, lead: bool = False) -> None:
         """State a result here and at the top of the page, first if it is the `lead`.
 
@@ -85,6 +90,11 @@ class Page:
     def caution(self, text: str) -> None:
         """A finding that later pages must repeat wherever they show ordinary fusion."""
         self.step.note("cautions", {"text": text})
+        self.finding(text)
+
+    def caveat(self, text: str) -> None:
+        """A finding that the summary lists among the study's limits."""
+        self.step.note("caveats", {"text": text})
         self.finding(text)
 
     def repeat_cautions(self) -> None:
@@ -105,7 +115,7 @@ class Page:
 
     def save(self, table: pd.DataFrame, name: str) -> None:
         """Save aggregates in the shared report."""
-        write_csv(table.round(6), self.step.shared / "tables" / f"{name}.csv")
+        write_csv(without_small_counts(table).round(6), self.step.shared / "tables" / f"{name}.csv")
 
     def figure(self, drawn: Figure | Axes, name: str, title: str, alt: str) -> None:
         png = show.save_figure(drawn, title, self.step.shared / "figures" / name)
@@ -126,24 +136,24 @@ class Page:
 
     def save_predictions(self, tables: Mapping[str, pd.DataFrame]) -> None:
         for model, table in tables.items():
-            self.step.note("models", {"name": model})
+            self.step.note("models", {"name": model, "rows": self.cohort.rows_digest})
             write_csv(table, self.step.private / "predictions" / f"{model}.csv")
 
     def predictions(self) -> dict[str, pd.DataFrame]:
         """By model, under the cohort's index: those the table came with, and earlier notebooks'."""
-        rows = self.cohort.rows.assign(fold=self.cohort.folds)
+        cohort, rows = self.cohort, self.cohort.rows
         tables = {
-            model: rows[["image_id", "patient_id", "fold", "label"]].join(
-                own.drop(columns="model"), how="inner"
-            )
-            for model, own in self.cohort.imported.groupby("model", sort=False)
+            model: rows[["image_id", "patient_id", "label"]]
+            .assign(fold=cohort.folds)
+            .join(own.drop(columns="model"), how="inner")
+            for model, own in cohort.imported.groupby("model", sort=False)
         }
         for step in self.earlier:
             for model in step.notes("models"):
+                if model["rows"] != cohort.rows_digest:
+                    raise AuditError("The last build is of another cohort. Run `make reports`.")
                 table = read_csv(step.private / "predictions" / f"{model['name']}.csv", KEYS)
                 place = pd.Index(rows["image_id"]).get_indexer(table["image_id"])
-                if (place < 0).any():
-                    raise AuditError("The last build is of another cohort. Run `make reports`.")
                 kinds = dict.fromkeys(["label", "predicted"], rows["label"].dtype)
                 tables[model["name"]] = table.astype(kinds).set_axis(rows.index[place])
         if not tables:
@@ -152,10 +162,14 @@ class Page:
             )
         return tables
 
-    def audited(self, models: Sequence[str]) -> str:
-        """The model to judge: the study file's choice, or else the safest that there is."""
+    def audited(self, models: Sequence[str], strict: bool = False) -> str:
+        """The model to judge: the study file's choice, or else the safest that there is.
+
+        Unless `strict`, a choice that this page does not have gives way to the safest.
+        """
         named = self.spec.audited
-        require(filter(None, [named]), models, "model to audit named")
-        return named or next(
-            m for m in ["guarded_fusion", "kernel", "image", *models] if m in models
+        if strict and named:
+            require([named], models, "model to audit named")
+        return next(
+            m for m in [named or "", "guarded_fusion", "kernel", "image", *models] if m in models
         )

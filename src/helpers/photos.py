@@ -13,7 +13,7 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from helpers.alterations import alter
-from helpers.cache import ArrayStore, digest, file_digest
+from helpers.cache import ArrayStore, code_digest, digest, file_digest
 from helpers.progress import progress
 
 MISSING, UNREADABLE, AMBIGUOUS = FAULTS = (
@@ -24,8 +24,6 @@ MISSING, UNREADABLE, AMBIGUOUS = FAULTS = (
 SIDE = 224
 MOST_PIXELS = 150_000_000
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
-# Names the decoding below in cache keys: change it whenever `decode` changes its output.
-RECIPE = f"whole-frame-{SIDE}-bicubic-v2"
 
 
 def without_extension(name: str) -> str:
@@ -80,25 +78,30 @@ def _shrink(image: Image.Image) -> Image.Image:
     return image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
 
 
+DECODING = digest(SIDE, code_digest(decode, _shrink))
+
+
 class Photos:
     """Decoded photos in the cache. A photo's key is the hash of its decoded pixels."""
 
     def __init__(self, cache: Path) -> None:
         self.cache = cache
         self._files = ArrayStore(cache / "photos" / "files.sqlite")
-        self._decoded = ArrayStore(cache / "photos" / f"{RECIPE}.sqlite")
+        self._decoded = ArrayStore(cache / "photos" / f"decoded-{DECODING[:16]}.sqlite")
         self._pixels = ArrayStore(cache / "photos" / "pixels.sqlite")
 
     def pixels(self, keys: Iterable[str]) -> np.ndarray:
         """A key may pool a lesion's photos, `a+b`, which gives the first; or alter one, `a|how`."""
         parts = [key.partition("|") for key in keys]
         plain = self._pixels.read(photo.partition("+")[0] for photo, _, _ in parts)
-        return np.stack([alter(each, how) for each, (_, _, how) in zip(plain, parts, strict=True)])
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return np.stack(list(pool.map(alter, list(plain), [how for _, _, how in parts])))
 
     def ingest(self, folder: Path, names: Sequence[str]) -> pd.DataFrame:
         """For each name: its `photo` key and shorter `side`, or a `fault`."""
         found = find(folder)
-        candidates = [found.get(stem(name).casefold(), []) for name in names]
+        listed = (found.get(stem(name).casefold(), []) for name in names)
+        candidates = [[path for path in paths if path.exists()] for paths in listed]  # dead links
         content = self._contents([path for paths in candidates for path in paths])
         rows = self._decode_new({key: path for path, key in content.items()})
 

@@ -104,11 +104,11 @@ class CrossFit:
 
 
 def cross_fit(
-    model: Any,
     cohort: Cohort,
-    *,
+    model: Any,
     photo: Photo | None = None,
     fields: pd.DataFrame | None = None,
+    *,
     folds: pd.Series | None = None,
     balanced: bool = False,
 ) -> CrossFit:

@@ -17,12 +17,21 @@ def pool_rare(levels: pd.Series, patients: pd.Series, most: int = 12) -> pd.Seri
     count = max(int((sizes < FEWEST_PATIENTS).sum()), len(rarest) - most + 1)
     while count < len(rarest) and patients[levels.isin(rarest[:count])].nunique() < FEWEST_PATIENTS:
         count += 1
-    merged = [level for level in sizes.index if level in rarest[:count]]
+    is_merged = sizes.index.isin(rarest[:count])
+    merged, kept = list(sizes.index[is_merged]), list(sizes.index[~is_merged])
     name = " or ".join(map(str, merged)) if count <= 3 else f"{count} rarer values"
-    kept = [level for level in sizes.index if level not in merged]
     pooled = levels.astype(object).mask(levels.isin(merged), name)
     return pooled.astype(pd.CategoricalDtype(list(dict.fromkeys([*kept, name]))))
 
 
 def masked_count(patients: int) -> str:
     return f"<{FEWEST_PATIENTS}" if 0 < patients < FEWEST_PATIENTS else f"{patients:,}"
+
+
+def without_small_counts(table: pd.DataFrame) -> pd.DataFrame:
+    """Small counts left empty: beside a class and a group, a count of one is a diagnosis."""
+    if "n_patients" not in table:
+        return table
+    few = table["n_patients"].between(1, FEWEST_PATIENTS - 1)
+    counts = table.filter(["n_images", "n_patients"])
+    return table.assign(**{name: count.astype("Int64").mask(few) for name, count in counts.items()})

@@ -86,7 +86,7 @@ def _common_inputs(cohort: Cohort) -> dict[str, Any]:
     study = cohort.study
     modules = [path.partition(":")[0].replace(".", "/") for path in study.spec.models.values()]
     own_code = [
-        folder / f"{module}{ending}"
+        Path(folder, f"{module}{ending}")
         for folder in (study.file.parent, study.root)
         for module in modules
         for ending in (".py", "/__init__.py")
@@ -101,7 +101,7 @@ def _common_inputs(cohort: Cohort) -> dict[str, Any]:
 
 def _second_cohort(study: Study, source: Path) -> str | None:
     """The hash of the external cohort, if this notebook uses one and its data are present."""
-    if not study.spec.external or "needs-external" not in source.read_text("utf-8"):
+    if not study.spec.external or not notebook.needs(source, "external"):
         return None
     other = external_study(study)
     if advice := absent_data(other):
@@ -120,7 +120,7 @@ def _provenance(
         "resamples": cohort.resamples,
     }
     if "photos" in cohort.supports:
-        settings |= {"backbones": spec.backbones, "views": spec.views}
+        settings |= {"backbones": spec.backbones, "views": [view.changes for view in spec.views]}
     shown = settings | {name: value for name, value in parameters.items() if name != "study"}
     return {
         "Data": " ".join([spec.credit, *cohort.caveats, f"Hash {cohort.digest[:12]}."]),

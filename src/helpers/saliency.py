@@ -1,4 +1,4 @@
-"""Grad-CAM for a trained head on its backbone, and a check that the maps mean something."""
+"""Grad-CAM for a trained head on its backbone."""
 
 from typing import Any
 
@@ -57,9 +57,3 @@ class Explainer:
 
 def hottest(maps: np.ndarray, share: float) -> np.ndarray:
     return maps > np.quantile(maps, 1 - share, axis=(1, 2), keepdims=True)
-
-
-def covered(pixels: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """The masked part painted in the photo's median colour, which is usually its skin."""
-    skin = np.median(pixels[:, ::8, ::8], axis=(1, 2), keepdims=True).astype(np.uint8)
-    return np.where(masks[..., None], skin, pixels)

@@ -17,9 +17,11 @@ BUILT_IN_MODELS = [
     "fusion",
     "dropout_fusion",
     "guarded_fusion",
+    "fusion_without_form",
     "caen",
     "kernel",
 ]
+MOST_LEVELS = 50  # of one field that models tell apart
 ModelName = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
 Kind = Literal["number", "category", "boolean"]
 
@@ -106,6 +108,9 @@ class CohortSpec(Block):
         for name in self.fields:
             if name in barred:
                 raise ValueError(f"'{name}' is an id or follows from the diagnosis: not a field")
+        for subgroup in self.subgroups.values():
+            if subgroup.column in self.id_columns and not (subgroup.groups or subgroup.bins):
+                raise ValueError(f"'{subgroup.column}' is an id, and groups' names are published")
         for block, members in self.blocks.items():
             for name in members:
                 if name not in self.fields:
@@ -190,11 +195,21 @@ class External(Block):
     cancer_there: Selection | None = None  # its own definition, if not its `malignant`
 
 
+class View(Block):
+    rotation: float = 0
+    zoom: float = Field(default=1, ge=1)
+
+    @property
+    def changes(self) -> dict[str, float]:
+        return self.model_dump(exclude_defaults=True)
+
+
 class StudySpec(Block):
     title: Text
     cohort: CohortSpec
     notebooks: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda v: v or {})]]
     credit: str = ""
+    limits: list[str] = []  # what its authors know that the data cannot show
     synthetic: bool = False
     share_images: bool = False
     only_when_named: bool = False
@@ -202,9 +217,7 @@ class StudySpec(Block):
     folds: int = Field(default=5, ge=2)
     resamples: int | None = Field(default=None, ge=200)
     backbones: list[str] = Field(default=["resnet18.a1_in1k"], min_length=1)
-    views: list[dict[Literal["rotation", "zoom"], Annotated[float, Field(ge=1)]]] = Field(
-        default=[{}], min_length=1
-    )
+    views: list[View] = Field(default=[View()], min_length=1)
     weights: dict[str, str] = {}
     models: dict[ModelName, Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]] = {}
     ledger: dict[Text, LedgerEntry] = {}
@@ -222,6 +235,11 @@ class StudySpec(Block):
             raise ValueError("predictions made elsewhere cannot be pooled by lesion")
         if taken := [name for name in self.models if name in BUILT_IN_MODELS]:
             raise ValueError(f"models: '{taken[0]}' is the name of a built-in model")
+        choices = [*BUILT_IN_MODELS, *self.models]
+        if self.audited and not self.predictions and self.audited not in choices:
+            raise ValueError(
+                f"audited: no model '{self.audited}'. {suggestion(self.audited, choices)}"
+            )
         for name in [*self.ledger, *(self.external.fields.values() if self.external else [])]:
             if name not in self.cohort.fields:
                 hint = suggestion(name, self.cohort.fields)

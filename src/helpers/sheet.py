@@ -12,6 +12,8 @@ from helpers.schema import Join
 from helpers.tables import read_table
 from helpers.values import CellError
 
+MOST_NAMED = 12  # a column with more different values may be an id
+
 
 class Sheet:
     def __init__(
@@ -72,9 +74,12 @@ class Sheet:
                 raise AuditError(f"No row has {name} = {listing(wanted)}. {hint}")
             reasons[~kept & (reasons == "")] = f"{name} is not {self._told(name, wanted)}"
         for name, unwanted in exclude.items():
-            for value in unwanted:
-                gone = values.selected(self.cells[name], [value]) & (reasons == "")
-                reasons[gone] = f"{name} is {self._told(name, [value or 'blank'])}"
+            column = self.cells[name]
+            # A mistyped id would leave a withdrawn patient in the study.
+            if absent := values.absent(column, unwanted):
+                raise AuditError(f"cohort.exclude: no row has {name} = {listing(absent)}.")
+            gone = values.selected(column, unwanted) & (reasons == "")
+            reasons[gone] = f"{name} is {self._told(name, [v or 'blank' for v in unwanted])}"
         self.cells = self.cells[reasons == ""].copy()
         if self.cells.empty:
             raise AuditError(f"The filters leave no row of {self.name}.")
@@ -85,7 +90,7 @@ class Sheet:
 
     def _told(self, column: str, listed: list[str]) -> str:
         """Reasons are published, so what may be an id is not spelled out."""
-        many = column in self.ids or self.cells[column].nunique() > max(len(self.cells) / 10, 6)
+        many = column in self.ids or self.cells[column].nunique() > MOST_NAMED
         return "among those listed in the study file" if many else listing(listed, 3)
 
     def read(self, readers: dict[str, Callable[[str], pd.Series]]) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from helpers.words import number
+from helpers.words import number, series
 
 VERDICTS = ("passes", "fails", "inconclusive")
 
@@ -85,7 +85,9 @@ def image(png: bytes, alt: str, private: bool = False) -> None:
 
 def source(*definitions: Any) -> None:
     code = "\n\n".join(textwrap.dedent(inspect.getsource(each)) for each in definitions)
-    html(highlight(code, PythonLexer(), HtmlFormatter()))
+    names = escape(series(each.__qualname__ for each in definitions))
+    shown = highlight(code, PythonLexer(), HtmlFormatter())
+    html(f'<details class="source"><summary>The source of {names}</summary>{shown}</details>')
 
 
 def save_figure(drawn: Figure | Axes, title: str, stem: Path, photos: bool = False) -> bytes:

@@ -4,29 +4,30 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from helpers.errors import AuditError
 
 MANY_GROUPS = 10_000  # scikit-learn weighs every group against every fold, which is slow past this
 
 
+def components(first: ArrayLike, second: ArrayLike, rows: int) -> np.ndarray:
+    """A number for each row, shared by those that a chain of the pairs connects."""
+    graph = coo_array((np.ones(np.size(first)), (first, second)), shape=(rows, rows))
+    return connected_components(graph, directed=False)[1].astype(int)
+
+
 def linked_groups(keys: pd.DataFrame) -> np.ndarray:
     """Number the rows so that two which share any key, even through others, share a number."""
-    codes = [pd.factorize(keys[name])[0] for name in keys]
-    groups = pd.Series(np.arange(len(keys)))
-    while True:
-        merged = groups
-        for code in codes:
-            merged = merged.groupby(code).transform("min")
-        if merged.equals(groups):
-            return pd.factorize(groups)[0]
-        groups = merged.iloc[merged].reset_index(drop=True)
+    row = pd.Series(np.arange(len(keys)), keys.index)
+    firsts = [row.groupby(keys[name]).transform("first") for name in keys]
+    return components(np.tile(row, len(firsts)), np.concatenate(firsts), len(keys))
 
 
 def stratified_folds(labels: pd.Series, groups: pd.Series, folds: int, seed: int) -> pd.Series:
-    from sklearn.model_selection import (
-        StratifiedGroupKFold,
-    )  # slow to import; `check` needs no folds
+    from sklearn.model_selection import StratifiedGroupKFold  # slow to import
 
     if groups.nunique() < folds or labels.value_counts().max() < folds:
         raise AuditError(f"{groups.nunique()} patients are too few for {folds} folds.")

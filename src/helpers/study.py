@@ -107,10 +107,15 @@ def external_study(study: Study) -> Study:
     file = find_study(external.study, study.root, study.file.parent)
     given = _read(file, study.root, ())
     cohort = _merge(given.get("cohort"), external.cohort)
-    cohort["where"] = cohort.get("where", {}) | {cohort["label"]: list(external.labels)}
-    cohort["classes"] = dict(external.labels)
-    if external.cancer_there:  # then its own list need not name any of these labels
-        cohort["malignant"] = list(external.labels)
+    if isinstance(label := cohort["label"], list):  # one-hot
+        unmapped = {name: "True" for name in label if name not in external.labels}
+        cohort["exclude"] = cohort.get("exclude", {}) | unmapped
+    else:
+        cohort["where"] = cohort.get("where", {}) | {label: list(external.labels)}
+    # Naming its cancers as classes lets the mapping leave some of them out.
+    theirs = cohort.get("malignant", [])
+    named = [*external.labels, *(theirs if isinstance(theirs, list) else [theirs])]
+    cohort["classes"] = {name: name for name in named}
     cohort |= {
         "fields": {theirs: kinds[ours] for theirs, ours in external.fields.items()},
         "blocks": {},
@@ -119,7 +124,7 @@ def external_study(study: Study) -> Study:
         raise AuditError("A real cohort and a synthetic one cannot test each other.")
     kept = {
         key: given[key]
-        for key in ("title", "credit", "synthetic", "source", "published")
+        for key in ("title", "credit", "limits", "synthetic", "source", "published", "weights")
         if key in given
     }
     spec = validated(file, kept | {"cohort": cohort, "notebooks": {}})

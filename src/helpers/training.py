@@ -65,7 +65,6 @@ class Trained:
     centre: Tensor
     spread: Tensor
     tuned_tokens: Tensor | None  # of the test rows; a tuned backbone is too large to keep
-    epochs: int
 
     def logits(self, tokens: Tensor, *codes: Tensor) -> Tensor:
         scaled = (tokens.float() - self.centre) / self.spread
@@ -148,7 +147,7 @@ def train(job: Job) -> Trained:
         optimizer, lambda step: min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
     )
     orders = [np.random.default_rng(seed) for seed in head.seeds]
-    stopping, epochs = EarlyStopping(network, schedule.patience), 0
+    stopping = EarlyStopping(network, schedule.patience)
     for _ in progress(range(schedule.epochs), "epochs", batch=1, show=network.backbone is not None):
         shuffled = np.stack([order.permutation(job.train) for order in orders])
         hits = seen = torch.zeros((), device=network.device)
@@ -160,7 +159,6 @@ def train(job: Job) -> Trained:
             rise_then_fall.step()
             hits, seen = hits + batch_hits, seen + batch_seen
         head.end_epoch(hits / seen)
-        epochs += 1
         if job.validation is not None and stopping.should_stop(job.validation):
             break
     stopping.restore()
@@ -169,7 +167,7 @@ def train(job: Job) -> Trained:
         with torch.no_grad():
             tuned = torch.cat([network.tokens(rows).cpu() for rows in _chunks(job.test)])
     optimizer.zero_grad()
-    return Trained(head.cpu(), network.centre.cpu(), network.spread.cpu(), tuned, epochs)
+    return Trained(head.cpu(), network.centre.cpu(), network.spread.cpu(), tuned)
 
 
 class EarlyStopping:

@@ -100,6 +100,12 @@ def selected(column: pd.Series, values: Iterable[str]) -> pd.Series:
     return among(column, wanted) | _as_yes_or_no(column, wanted)
 
 
+def absent(column: pd.Series, values: Iterable[str]) -> list[str]:
+    """The values that `selected` finds in no row, other than a blank, a yes or a no."""
+    held = set(canonicals(column)) | {""} | (set(BOOLEANS) if is_boolean(column) else set())
+    return [value for value in values if canonical(value) not in held]
+
+
 def is_boolean(column: pd.Series) -> bool:
     return all(canonical(text) in BOOLEANS for text in column.unique() if text)
 

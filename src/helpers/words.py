@@ -29,8 +29,8 @@ def number(value: float, style: str = ".3f") -> str:
     return format(value, f"{sign}z{point}{rest}").replace("-", "−")  # z: never a negative zero
 
 
-def signed(value: float) -> str:
-    return number(value, "+.2f")
+def share(value: float) -> str:
+    return number(value, ".0%")
 
 
 def given(value: float | None, style: str = ".3f") -> str:
@@ -62,6 +62,20 @@ def series(items: Iterable[object], empty: str = "none", most: int = 12) -> str:
     if len(names) > most:
         names[most - 1 :] = [f"{len(names) - most + 1} more"]
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else (names or [empty])[0]
+
+
+def each(table: pd.DataFrame, template: str, empty: str = "none", style: str = ".3f") -> str:
+    """The rows of a table of estimates as a series, such as "{model} {interval}".
+
+    The template may name any column, and `interval`, `change` or `percent`.
+    """
+    texts = []
+    for _, row in table.iterrows():
+        shown = {"interval": style, "change": f"+{style}", "percent": ".0%"}
+        named = {name: interval(row, how) for name, how in shown.items()}
+        named["metric"] = metric_name(row.get("metric", ""))
+        texts.append(template.format_map(row.to_dict() | named))
+    return series(texts, empty)
 
 
 def count(amount: int, plural: str) -> str:
