@@ -2,10 +2,12 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
@@ -16,11 +18,12 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from helpers import features, photos
+from helpers import backbones, features, photos
 from helpers.loading import load_cohort
 from helpers.study import Study
 
-BACKBONES = ["resnet18.a1_in1k", VIT]
+BACKBONES = [VIT, "resnet18.a1_in1k"]
+PLAIN = "timm fp32 `DataLoader` loop"
 
 
 class Files(Dataset):
@@ -72,42 +75,55 @@ def small_files(base: Study) -> list[Path]:
     return [found[photos.stem(name).casefold()][0] for name in names]
 
 
-def full_size_files(small: list[Path], folder: Path, count: int) -> list[Path]:
-    """Published photos where they are at hand, each copy made distinct so that none is skipped."""
+def full_size_files(small: list[Path], folder: Path, count: int, phone: bool = False) -> list[Path]:
+    """Published photos where they are at hand, each copy made distinct so that none is skipped.
+
+    For a `phone`, they are enlarged to 12 megapixels and saved as JPEG.
+    """
     originals = sorted((DATA / "pad-ufes-20-originals").glob("*.png")) if DATA else []
     images = [Image.open(p) for p in originals] or [
         Image.open(p).resize((1000, 1000)) for p in small[:6]
     ]
+    if phone:
+        images = [image.convert("RGB").resize((4000, 3000)) for image in images]
     folder.mkdir()
     for number in range(count):
         image = images[number % len(images)].copy()
-        image.paste(
-            f"rgb({number}, 128, 128)", (0, 0, image.width // 50 + 1, image.height // 50 + 1)
-        )
-        image.save(folder / f"{number}.png", compress_level=3)
+        corner = 0, 0, image.width // 50 + 1, image.height // 50 + 1
+        image.paste(f"rgb({number * 255 // count}, 128, 128)", corner)
+        image.save(folder / f"{number}.{'jpg' if phone else 'png'}", compress_level=3, quality=92)
     return sorted(folder.iterdir())
 
 
 def rows(root: Path) -> Iterator[Row]:
     base = study(root)
     small = small_files(base)[:640]
-    sets = {"small": small, "full-size": full_size_files(small, root / "large", 240)}
+    sets = {
+        "small JPEGs": small,
+        "full-size PNGs": full_size_files(small, root / "large", 240),
+        "12-megapixel JPEGs": full_size_files(small, root / "phone", 128, phone=True),
+    }
     # The peers go first: our side tunes this process's allocator, which they would inherit.
     peers = {}
     for backbone in BACKBONES:
         export(backbone, model := root / "model.onnx")
-        works = {
-            "timm fp32 `DataLoader` loop": plain,
-            "ONNX Runtime fp32": partial(onnx, model=model),
-        }
-        for size, paths in sets.items():
-            peers[backbone, size] = {
+        works = {PLAIN: plain, "ONNX Runtime fp32": partial(onnx, model=model)}
+        for kind, paths in sets.items():
+            peers[backbone, kind] = {
                 n: timed(partial(w, paths, backbone)) for n, w in works.items()
             }
-    for (backbone, size), results in peers.items():
-        seconds, found = timed(partial(ours, sets[size], backbone, base))
-        for peer, (theirs, expected) in results.items():
+
+    def compared(backbone: str, kind: str, names: Iterable[str], note: str = "") -> Iterator[Row]:
+        seconds, found = timed(partial(ours, sets[kind], backbone, base))
+        for peer in names:
+            theirs, expected = peers[backbone, kind][peer]
             alike = torch.cosine_similarity(torch.tensor(found).float(), torch.tensor(expected))
             assert alike.median() > 0.995, alike.median()
-            work = f"{len(sets[size])} {size} photos, `{backbone.partition('.')[0]}`"
+            work = f"{len(sets[kind])} {kind}, `{backbone.partition('.')[0]}`{note}"
             yield work, peer, theirs, seconds
+
+    for (backbone, kind), names in peers.items():
+        yield from compared(backbone, kind, names)
+    with patch.object(backbones, "best_dtype", return_value=torch.float32):
+        for backbone, kind in product(BACKBONES, list(sets)[:2]):
+            yield from compared(backbone, kind, [PLAIN], ", bf16 off")

@@ -14,7 +14,6 @@ import pandas as pd
 from common import COMMAND, timed
 
 from helpers import demo
-from helpers.study import load_study
 
 
 def measure(root: Path, arguments: str) -> None:
@@ -34,11 +33,10 @@ def audit(root: Path, rows: int = 200_000) -> None:
 
 
 def tenfold(root: Path) -> None:
-    """Notebooks 01 to 06 on the demo's generator, at ten times the images of PAD-UFES-20."""
+    """Every notebook on the demo's generator, at ten times the images of PAD-UFES-20."""
     demo.write(root, patients=15_320)
-    names = [name for name in load_study("demo", root).spec.notebooks if name < "07"]
-    listed = "".join(f"\n  {name}:" for name in names)
-    (root / "s.yaml").write_text(f"extends: demo\nsynthetic: false\nnotebooks:{listed}")
+    (root / "other.yaml").write_text("extends: demo\nsynthetic: false")
+    (root / "s.yaml").write_text("extends: other.yaml\nexternal: {study: other.yaml}")
     for arguments in ("check s.yaml", "reports s.yaml", "reports s.yaml"):
         measure(root, arguments)
 

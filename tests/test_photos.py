@@ -111,6 +111,25 @@ def test_other_families_of_backbone_give_tokens(name):
     assert described.shape == (1, 10, network.num_features)
 
 
+@pytest.mark.parametrize(
+    "name", ["vit_tiny_patch16_224", "vit_small_patch14_dinov2", "convnext_atto"]
+)
+def test_the_quick_path_gives_the_plain_features(name):
+    torch.manual_seed(0)
+    options = {"img_size": 224, "depth": 6} if name.startswith("vit") else {}
+    network = timm.create_model(name, num_classes=0, **options).eval()
+    for key, weight in network.named_parameters():
+        if key.endswith(("gamma", "bias")):  # these start at about 0, and would hide a fault
+            torch.nn.init.uniform_(weight, 0.1, 0.5)
+    pixels, cpu = torch.randint(256, (2, 224, 224, 3)), torch.device("cpu")
+    with torch.inference_mode():
+        plain = features.describe(network, backbones.normalized(pixels, network))
+    backbones.for_inference(network, cpu, backbones.best_dtype(cpu))
+    with torch.inference_mode():
+        quick = features.describe(network, backbones.normalized(pixels, network))
+    assert torch.cosine_similarity(plain, quick, dim=-1).min() > 0.999
+
+
 def test_weights_that_cannot_be_fetched_give_advice(monkeypatch):
     def offline(*_, **__):
         raise ConnectionError("no route")

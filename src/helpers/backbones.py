@@ -10,10 +10,15 @@ from typing import Any
 import numpy as np
 import timm
 import torch
+from timm.layers import GELU, Mlp
 from timm.models import VisionTransformer, group_parameters
+from timm.models.vision_transformer import Attention
+from torch import nn
 
 from helpers.errors import AuditError, suggestion
 from helpers.photos import SIDE
+
+EXACT_GELU = {repr(nn.GELU()), repr(GELU())}
 
 
 def best_device() -> torch.device:
@@ -49,13 +54,41 @@ def load_backbone(name: str, file: Path | None = None) -> Any:
         ) from error
 
 
+class PackedLinear(nn.Module):
+    """A linear layer laid out once for oneDNN, with any GELU after it in the same pass.
+
+    These are the operators that `torch.compile` would choose, without its need for a C++ compiler.
+    """
+
+    def __init__(self, layer: nn.Linear, gelu: bool = False) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach())
+        self.bias, self.then = layer.bias, "gelu" if gelu else "none"
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(
+            rows, self.packed, self.bias, self.then, [], "none"
+        )
+
+
+def speed_up_bf16_on_cpu(network: Any) -> None:
+    for module in list(network.modules()):
+        if hasattr(module, "fused_attn"):
+            module.fused_attn = False  # two plain products are quicker
+        kind = type(module)  # a subclass may read its layers' weights
+        if kind is Attention:
+            module.qkv, module.proj = PackedLinear(module.qkv), PackedLinear(module.proj)
+        elif kind is Mlp and hasattr(module.fc1, "in_features") and repr(module.act) in EXACT_GELU:
+            module.fc1, module.fc2 = PackedLinear(module.fc1, gelu=True), PackedLinear(module.fc2)
+            module.act = nn.Identity()
+
+
 def for_inference(network: Any, device: torch.device, dtype: torch.dtype) -> None:
     network.to(device, dtype, memory_format=torch.channels_last)
     if device.type != "cpu":
         return
-    for module in network.modules():
-        if dtype == torch.bfloat16 and hasattr(module, "fused_attn"):
-            module.fused_attn = False  # in bf16 on a CPU, two plain products are quicker
+    if dtype == torch.bfloat16:
+        speed_up_bf16_on_cpu(network)
     if platform.libc_ver()[0] == "glibc":
         # It otherwise hands each large tensor back to the system, at up to half the speed.
         trim_threshold, mmap_threshold = -1, -3

@@ -40,12 +40,13 @@ def reports(options: argparse.Namespace) -> int:
 
 def _validated(study: Study) -> dict[str, Path]:
     """The study's notebooks, once all that can be checked without data or torch is in order."""
-    from helpers.notebook import sources
+    from helpers.notebook import needs, sources
 
     refuse([f"There is no weights file {f}." for f in study.weights.values() if not f.is_file()])
-    if study.spec.external:
+    listed = sources(study)
+    if study.spec.external and any(needs(source, "external") for source in listed.values()):
         external_study(study)
-    return sources(study)
+    return listed
 
 
 def _conclude(studies: list[Study], pages: list[Path], strict: bool) -> int:

@@ -62,7 +62,7 @@ def grid_tokens(feature_map: torch.Tensor) -> torch.Tensor:
     return adaptive_avg_pool2d(feature_map, GRID).flatten(2).transpose(1, 2)
 
 
-RECIPE = digest(GRID, code_digest(describe, as_map, grid_tokens, backbones.normalized, alterations))
+RECIPE = digest(GRID, code_digest(describe, as_map, grid_tokens, backbones, alterations))
 
 
 def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> np.ndarray:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import cholesky, solve_triangular
 
 
@@ -21,7 +20,7 @@ class KernelHead:
     ) -> None:
         self.penalties, self.landmarks, self.seed = penalties, landmarks, seed
 
-    def fit(self, features: pd.DataFrame, targets: np.ndarray, groups: np.ndarray) -> Self:
+    def fit(self, features: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Self:
         self._fit_scale(features)
         rows = self._scaled(features)
         order = np.random.default_rng(self.seed).permutation(len(rows))
@@ -47,19 +46,19 @@ class KernelHead:
                 self.weights_ = solve_triangular(root, weights, lower=True, trans="T")
         return self
 
-    def scores(self, features: pd.DataFrame) -> np.ndarray:
+    def scores(self, features: np.ndarray) -> np.ndarray:
         return self._kernel(self._scaled(features)) @ self.weights_ + self.offset_
 
-    def _fit_scale(self, features: pd.DataFrame) -> None:
+    def _fit_scale(self, features: np.ndarray) -> None:
         """Standardize, to a mean squared distance of 1 between rows."""
-        values = features.to_numpy(np.float32)
+        values = np.asarray(features, np.float32)
         self.mean_, spread = values.mean(axis=0), values.std(axis=0)
         # The floor stops a unit that is nearly always off from outshouting the rest.
         spread = np.maximum(spread, 0.1 * np.median(spread) + 1e-6)
         self.scale_ = (1 / (spread * np.sqrt(2 * values.shape[1]))).astype(np.float32)
 
-    def _scaled(self, features: pd.DataFrame) -> np.ndarray:
-        return (features.to_numpy(np.float32) - self.mean_) * self.scale_
+    def _scaled(self, features: np.ndarray) -> np.ndarray:
+        return (np.asarray(features, np.float32) - self.mean_) * self.scale_
 
     def _kernel(self, rows: np.ndarray) -> np.ndarray:
         exponent = rows @ self.landmarks_.T
@@ -67,6 +66,17 @@ class KernelHead:
         exponent -= np.einsum("ij,ij->i", rows, rows)[:, None]
         exponent -= np.einsum("ij,ij->i", self.landmarks_, self.landmarks_)
         return np.exp(exponent, out=exponent)
+
+
+def out_of_fold_scores(
+    features: np.ndarray, targets: np.ndarray, groups: np.ndarray, trains: Sequence[np.ndarray]
+) -> np.ndarray:
+    """Folds x rows x classes, from a head fitted on each mask of training rows."""
+    scores = np.empty((len(trains), *targets.shape))
+    for own, train in zip(scores, trains, strict=True):
+        head = KernelHead().fit(features[train], targets[train], groups[train])
+        own[train], own[~train] = head.held_out_, head.scores(features[~train])
+    return scores
 
 
 def _root(matrix: np.ndarray, ridge: float) -> np.ndarray:

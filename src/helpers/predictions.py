@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
+from helpers import kernel
+from helpers.cache import ArrayStore, code_digest, digest
 from helpers.cohort import Cohort
 from helpers.fields import IMAGE_PREFIX
-from helpers.kernel import KernelHead
 from helpers.splits import tested
 
 ROWS_AT_ONCE = 30_000
@@ -52,17 +54,19 @@ def image_scores(
     groups = (cohort.rows["group"] if grouped else cohort.rows.index).to_numpy()
     columns = [f"{IMAGE_PREFIX}{name}" for name in cohort.classes]
     backbone = np.array([str(name).rpartition(":")[0] for name in features])
-    by_backbone = [features.loc[:, backbone == name] for name in np.unique(backbone)]
-    by_fold = {}
-    for fold in tested(folds):
-        train = (folds != fold).to_numpy()
-        scores = np.zeros(truth.shape)
-        for own in by_backbone:
-            head = KernelHead().fit(own[train], truth[train], groups[train])
-            scores[train] += head.held_out_
-            scores[~train] += head.scores(own[~train])
-        by_fold[fold] = pd.DataFrame(scores / len(by_backbone), features.index, columns)
-    return by_fold
+    trains = {fold: (folds != fold).to_numpy() for fold in tested(folds)}
+    # Several notebooks ask for the same scores, which are slow on a large cohort.
+    store = ArrayStore(cohort.study.cache / "kernel-scores.sqlite")
+    by_backbone: list[np.ndarray] = []
+    for name in np.unique(backbone):
+        own = features.loc[:, backbone == name].to_numpy(np.float32)
+        given = np.ascontiguousarray(own), truth, groups, list(trains.values())
+        key = digest(joblib.hash(given), code_digest(kernel))
+        if store.missing([key]):
+            store.write({key: kernel.out_of_fold_scores(*given)})
+        by_backbone += store.read([key])
+    scores = zip(trains, np.mean(by_backbone, axis=0), strict=True)
+    return {fold: pd.DataFrame(each, features.index, columns) for fold, each in scores}
 
 
 @dataclass(frozen=True)
