@@ -1,6 +1,8 @@
-"""Time and peak memory of the commands on large synthetic inputs, from an empty cache.
+"""Time and peak memory of the commands and notebooks, one interface at a time.
 
-python benchmarks/scale.py [audit] [tenfold]
+    [DATA=folder] python benchmarks/scale.py [commands] [lab] [audit] [tenfold]
+
+`lab` reads the studies that `make reports` has built here. The rest start from an empty cache.
 """
 
 import os
@@ -9,11 +11,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import jupytext
 import numpy as np
 import pandas as pd
-from common import COMMAND, timed
+from common import COMMAND, DATA, timed
+from nbclient import NotebookClient
 
 from helpers import demo
+from helpers.notebook import sources
+from helpers.study import load_study
 
 
 def measure(root: Path, arguments: str) -> None:
@@ -21,6 +27,31 @@ def measure(root: Path, arguments: str) -> None:
     seconds, (_, status, usage) = timed(lambda: os.wait4(process.pid, 0))
     assert status == 0
     print(f"{arguments}: {seconds:.1f} s, peak {usage.ru_maxrss / 1e6:.2f} GB", flush=True)
+
+
+def commands(root: Path) -> None:
+    demo.write(root)
+    table = "--table cohort.csv --label diagnosis --malignant carcinoma,melanoma"
+    new = f"new s.yaml {table} --images photos --image-id image"
+    for arguments in ("--help", new, "check s.yaml", "reports demo", "reports demo", "init mine"):
+        measure(root, arguments)
+
+
+def lab(_: Path) -> None:
+    """Each notebook in a fresh kernel, as JupyterLab's "Restart and Run All" runs it."""
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+    for name in ("demo", "pad-ufes-20", "fitzpatrick17k"):
+        study = load_study(name, Path.cwd(), DATA)
+        for title, source in sources(study).items() if study.build.exists() else ():
+            notebook = jupytext.read(source)
+            given = {"study": name} | study.spec.notebooks.get(title, {})
+            for cell in notebook.cells:
+                if "parameters" in (tags := cell.metadata.get("tags", [])):
+                    cell.source += "".join(f"\n{key} = {value!r}" for key, value in given.items())
+                elif "needs-fields" in tags and not study.spec.cohort.fields:
+                    cell.source = ""
+            seconds, _ = timed(NotebookClient(notebook).execute)
+            print(f"{name}, {title}: {seconds:.0f} s", flush=True)
 
 
 def audit(root: Path, rows: int = 200_000) -> None:
@@ -41,6 +72,7 @@ def tenfold(root: Path) -> None:
         measure(root, arguments)
 
 
-for part in sys.argv[1:] or ["audit", "tenfold"]:
+PARTS = {part.__name__: part for part in (commands, lab, audit, tenfold)}
+for name in sys.argv[1:] or PARTS:
     with tempfile.TemporaryDirectory() as folder:
-        {"audit": audit, "tenfold": tenfold}[part](Path(folder))
+        PARTS[name](Path(folder))

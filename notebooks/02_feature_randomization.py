@@ -425,7 +425,8 @@ if beside:
     source = "Willem et al." + ("" if tuned_blocks else " (fine-tuned; ours is frozen)")
     page.beside_published(pd.DataFrame(beside), source, f"Ours is under the protocol “{main}”.")
     tallies = (
-        f"under the protocol “{p}”, {words.series(f'{n} “{v}”' for v, n in tally.most_common())}"
+        f"under the protocol “{p}”, "
+        f"{words.series(f'“{v}” for {n}' for v, n in tally.most_common())}"
         for p, tally in outcomes.items()
     )
     page.finding(

@@ -207,6 +207,7 @@ page.finding(
     f"image is {words.change(primary)} in {words.metric_name(primary_metric)}. With no evidence "
     f"taken from blanks it is {words.change(pick(family, model='guarded_fusion', **over_image))}.",
     figure="fusion",
+    lead=True,
 )
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
@@ -349,6 +350,7 @@ if any(0 < keep.mean() < 1 for keep in subsets.values()):
         f"{words.each(cleared, '{percent} on {records} records')}. Its balanced accuracy on them "
         f"is {words.each(accuracy, '{interval}', style='.2f')}.",
         figure="subsets",
+        lead=True,
     )
 
 # %% [markdown]

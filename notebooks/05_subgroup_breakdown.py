@@ -94,6 +94,11 @@ def labelled(rows):
     return rows.assign(who=label)
 
 
+def with_intervals(rows):
+    """For a figure, where a bare dot would look the surest."""
+    return rows.assign(estimate=rows["estimate"].where(rows["low"].notna()))
+
+
 # %%
 shown = labelled(select(results, model=judged, attribute=[ALL, *attributes], class_=ALL))
 sides_of_cancer = ["cancer_sensitivity", "cancer_specificity"]
@@ -224,7 +229,7 @@ for model in judged if sides else ():
     ahead = select(shown, model=model, metric="cancer_sensitivity", verdict="higher")
     if len(ahead):
         text += f" It finds more of the cancers for {words.each(ahead, '{who} {change}')}."
-    page.finding(text, figure="gaps" if model == audited else None)
+    page.finding(text, figure="gaps" if model == audited else None, lead=model == audited)
 
 # %% [markdown]
 # ### Does another model widen or narrow the gaps?
@@ -253,9 +258,8 @@ if widening.items:
     others = list(moved["model"].unique())
     focus = [model for model in others if model in [*judged, "fusion"]] or others[:3]
     moved = labelled(select(moved, model=focus))
-    figure = plots.forests(moved, "who", hue="model", reference=0)
+    figure = plots.forests(with_intervals(moved), "who", hue="model", reference=0)
     title = f"Size of each gap minus its size under {baseline}"
-    title += f"; no interval under {enough_patients} {cohort.unit}"
     page.figure(figure, "gap_changes", title, "Forest plots of how gaps change between models.")
     clear = moved[moved["verdict"] != "inconclusive"]
     said = words.each(clear, "{verdict} for {who} in {metric} under {model}", "")
@@ -266,9 +270,9 @@ else:
 # %% [markdown]
 # ## Case mix, or the model?
 #
-# An essay by Arthur on a dermatology app noticed that the group with the best accuracy had the
-# worst mean sensitivity. A simulation shows how. The made-up model is worse for group B on *both*
-# diseases, but B mostly has the easy one.
+# An essay on Arthur's blog, about a dermatology app, noticed that the group with
+# the best accuracy had the worst mean sensitivity. A simulation shows how. The made-up model is
+# worse for group B on *both* diseases, but B mostly has the easy one.
 
 # %%
 rng = np.random.default_rng(page.spec.seed)
@@ -326,8 +330,7 @@ for key in (key for key in sides if key[0] == audited):
 if parts:
     split = Estimates.of(parts).verdicts()
     page.save(split, "case_mix")
-    split = labelled(split)
-    split.loc[split["low"].isna(), "estimate"] = np.nan  # a bare dot would look the surest
+    split = with_intervals(labelled(split))
     ax = plots.single(1.3 + 0.17 * len(split))
     plots.forest(split, "who", ax, hue="metric", reference=0)
     ax.set_xlabel("part of the gap in accuracy, with corrected intervals")
@@ -340,8 +343,13 @@ if parts:
     cause = split["metric"].map({"case mix": "its case mix", "model": "the model"})
     effect = split["verdict"].map({"higher": "raised", "lower": "lowered"})
     clear = split.assign(cause=cause, effect=effect).dropna(subset="effect")
-    said = words.each(clear, "{effect} by {cause} for {who}", "")
-    page.finding(f"Accuracy is {said}." if said else "No gap in accuracy has a clear cause.")
+    said = [
+        f"{effect} by {cause} for {words.series(rows['who'])}"
+        for (effect, cause), rows in clear.groupby(["effect", "cause"])
+    ]
+    page.finding(
+        f"Accuracy is {'; '.join(said)}." if said else "No gap in accuracy has a clear cause."
+    )
     both = labelled(select(called, model=audited)).pivot(index="who", columns="metric")["estimate"]
     both = both.reindex(columns=["accuracy", "mean_recall"])
     misleading = words.series(both.index[(both["accuracy"] > 0) & (both["mean_recall"] < 0)])
@@ -498,12 +506,9 @@ for model in judged:
     verdict = overall(lines["verdict"])
     page.step.note("release", {"model": model, "verdict": verdict})
     text = f"{model} {OPENINGS[verdict]} this study's release rule: {demands} in every group."
-    for kind, opening in [
-        ("fails", "It fails for"),
-        ("inconclusive", "It is too close to call, or the cases too few, for"),
-    ]:
+    for kind, opening in [("fails", "It fails for"), ("inconclusive", "More cases are needed for")]:
         if len(who := lines.index[lines["verdict"] == kind]):
-            text += f" {opening} {'; '.join(who[:12])}{'; and more' * (len(who) > 12)}."
+            text += f" {opening} {words.series(who)}."
     page.finding(text, lead=True)
 
 # %%

@@ -173,6 +173,7 @@ page.finding(
     + " The paper fine-tuned its networks and ours are frozen, which may understate CAEN."
     * (not tuned_blocks),
     figure="cost_aware",
+    lead=True,
 )
 
 # %% tags=["needs-photos", "needs-tone"]
@@ -254,6 +255,7 @@ page.finding(
     )
     + " No threshold was set by tone.",
     figure="tone_gap",
+    lead=True,
 )
 clear = family[family["verdict"] != "inconclusive"]
 said = words.each(clear, "{model}'s {metric} is {verdict} ({view})", "every gap is inconclusive")
@@ -279,6 +281,7 @@ if ablation:
         f"is {words.each(moves[:2], '{change} on {tone}')}, and moves {tones[-1]} minus "
         f"{tones[0]} by {words.change(moves.iloc[2])}.",
         figure="tone_gap",
+        lead=True,
     )
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]

@@ -227,6 +227,7 @@ page.finding(
     if said
     else "No corner is shown to draw the model's eye.",
     figure=f"saliency_{marks['backbone'].iloc[0]}" if said else None,
+    lead=bool(said),
 )
 
 # %% [markdown] tags=["needs-photos", "needs-tone"]

@@ -57,7 +57,7 @@ page.say(
     f"{words.series(page.spec.external.fields.values())}. {there.credit}"
 )
 if other.caveats:
-    page.say(f"Among its rows with these labels: {' '.join(other.caveats)}")
+    page.say(f"These notes are of its rows with those labels. {' '.join(other.caveats)}")
 
 # %% [markdown] tags=["needs-photos", "needs-external"]
 # ## At home and away
@@ -115,6 +115,7 @@ for name in dict.fromkeys([audited, *away]):
     page.finding(
         f"Tested on {there.title}, {name} moves in {moves}.",
         figure="external" if name == audited else None,
+        lead=name == audited,
     )
 
 # %% tags=["needs-photos", "needs-external"]
@@ -122,7 +123,11 @@ minimums = page.spec.release.model_dump(include=set(cancer))
 found = select(overall, model=audited, cohort="external")
 if len(short := found[found["high"] < found["metric"].map(minimums)]):
     missed = words.each(short, "{metric}")
-    page.finding(f"There {audited} fails the release rule, on {missed}.", figure="external")
+    page.finding(
+        f"On that cohort {audited} fails the release rule in {missed}.",
+        figure="external",
+        lead=True,
+    )
 if blank := other.fields.isna().all().sum():
     page.finding(
         f"{blank} of the {other.fields.shape[1]} fields are blank for everyone there. That leaves "
@@ -145,10 +150,11 @@ if len(fall) and fall.max() > 0:
     worst = select(recalls, class_=fall.idxmax()).dropna(subset="estimate")
     tones = words.each(worst[2:], "{tone} {percent}", "too few cases to say")
     page.finding(
-        f"The cancer whose recall falls most is {fall.idxmax()}, from "
-        f"{words.percent(worst.iloc[0])} to {words.percent(worst.iloc[1])}. By tone there: "
+        f"The cancer whose recall falls most there is {fall.idxmax()}, from "
+        f"{words.percent(worst.iloc[0])} to {words.percent(worst.iloc[1])}. By tone: "
         f"{tones}.",
         figure="external",
+        lead=True,
     )
 
 # %% tags=["needs-photos", "needs-external"]
@@ -161,7 +167,9 @@ table = words.wide(own, "tone", "metric", ".2f")
 for metric, kind in zip(cancer, ["cancers", "others"], strict=False):
     table[kind] = select(own, metric=metric).set_index("tone")["n_images"].map(masked_count)
 page.table(table, f"{audited} on the external cohort.")
-if len(found := select(own, metric=cancer[0])[1:].dropna()):
-    page.finding(
-        f"Cancers called any cancer there, by tone: {words.each(found, '{tone} {percent}')}."
-    )
+
+# %% tags=["needs-photos", "needs-external"]
+for name in dict.fromkeys([audited, "image"]):
+    if len(found := select(shown, model=name, metric=cancer[0])[1:].dropna()):
+        shares = words.each(found, "{tone} {percent}")
+        page.finding(f"Cancers that {name} calls any cancer there, by tone: {shares}.")

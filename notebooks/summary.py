@@ -10,7 +10,7 @@
 # # Summary
 #
 # What a skin-lesion classifier depends on in this cohort, and whom it fails. Every sentence that
-# states a result is computed. Brackets hold 95% intervals.
+# states a result is computed.
 
 # %% tags=["parameters"]
 study = "demo"
@@ -42,18 +42,20 @@ full_names = spec.cohort.classes
 classes = words.series(f"{c} ({full_names[c]})" if c in full_names else c for c in cohort.classes)
 page.introduce(
     f"{len(cohort):,} images of {cohort.rows['patient_id'].nunique():,} {cohort.unit}, diagnosed "
-    f"as {classes}. Counted as cancer: {words.series(cohort.malignant)}."
+    f"as {classes}. Counted as cancer: {words.series(cohort.malignant)}. Brackets hold 95% "
+    "intervals."
 )
 
 # %%
+start = "The photo" if "photos" in cohort.supports else "The class shares"
 KINDS = {
-    "image": "The photo alone: frozen backbones, a kernel ridge head, and logistic calibration.",
-    "kernel": "The photo alone: frozen backbones, a kernel ridge head, and logistic calibration.",
+    "image": "The photo alone, by frozen backbones, a kernel ridge head and logistic calibration.",
+    "kernel": "The photo alone, by frozen backbones, a kernel ridge head and logistic calibration.",
     "metadata": "The patient's record alone, by logistic regression.",
     "fusion": "Photo and record, by logistic regression. A blank is a value like any other.",
     "dropout_fusion": "Fusion that is also trained on records with fields hidden.",
     "fusion_without_form": "Fusion without the first block of fields that are blank together.",
-    "guarded_fusion": "The photo, if any, plus each answered field's evidence. A blank adds none.",
+    "guarded_fusion": f"{start}, plus each answered field's evidence; a blank adds none.",
     "caen": "A backbone with attention, adaptive class costs and balancing augmentation.",
 }
 fitted = dict.fromkeys(note["name"] for note in notes("models"))
@@ -84,7 +86,10 @@ for step in page.earlier:
         show.heading(step.record["title"], link=step.page)
     for figure, findings in groupby(main, lambda finding: finding["figure"]):
         for finding in findings:
-            page.finding(finding["text"], lead=finding["lead"])
+            if finding["lead"]:  # only these go to the top of this page
+                page.finding(finding["text"])
+            else:
+                page.say(finding["text"], "finding")
         show.image((step.shared / "figures" / f"{figure}.png").read_bytes(), alt[figure])
     for caution in step.notes("cautions"):
         page.say(caution["text"])
@@ -126,7 +131,7 @@ if spec.predictions or kinds:
     card |= {words.metric_name(row["metric"]): words.interval(row) for _, row in scores.iterrows()}
     page.table(pd.DataFrame(card.items(), columns=["item", "model card"]), "The audited model.")
     if name in kinds:
-        page.introduce(f"The audited model is {name}. {kinds[name]}")
+        page.introduce(f"The audited model is {name}: {kinds[name][0].lower()}{kinds[name][1:]}")
 
 
 # %%
