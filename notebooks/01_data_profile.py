@@ -217,12 +217,16 @@ for first, second in list(combinations(cohort.subgroups, 2))[:6]:
 # %%
 population = page.spec.population
 for attribute, targets in population.shares.items() if population else ():
-    require(targets, cohort.subgroups[attribute].cat.categories, f"{attribute} group")
+    named = list(cohort.subgroups[attribute].cat.categories)
+    if not set(targets) & set(named):
+        require(targets, named, f"{attribute} group")
     people = rows.assign(group=cohort.subgroups[attribute]).drop_duplicates("patient_id")
     people = people[people["group"] != NOT_RECORDED]
     members = {group: people.assign(share=people["group"] == group) for group in targets}
     shares = bootstrap.evaluate(members, ["share"], keys="group").table
     table = words.wide(shares, "group", "metric", ".0%")
+    if absent := [group for group in targets if group not in named]:
+        page.say(f"No row is in {words.series(absent)}; the groups here are {words.series(named)}.")
     table["target"] = [f"{targets[group]:.0%}" for group in table.index]
     page.table(table, f"The cohort's {attribute} against {population.name}.")
     short = shares["group"][shares["high"] < shares["group"].map(targets)]

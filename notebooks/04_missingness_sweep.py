@@ -411,7 +411,8 @@ gaps = means.differences("lesions", [("cancer", "other")], paired=False).table
 gaps = gaps.drop(columns=["lesions", "versus"])
 
 # %% [markdown] tags=["needs-photos", "needs-fields"]
-# A model passes if its whole interval lies within the limit, and fails if all of it lies outside.
+# A model passes if its whole (uncorrected) interval lies within the limit, and fails if all of it
+# lies outside.
 
 # %% tags=["needs-photos", "needs-fields"]
 inside = (gaps["low"] > -shortcut_limit) & (gaps["high"] < shortcut_limit)
@@ -423,9 +424,11 @@ ax.axvspan(-shortcut_limit, shortcut_limit, color=plots.GREEN, alpha=0.15, linew
 ax.set_xlabel("mean probability of cancer: cancers minus others (the band passes)")
 title = "What each model learns from blanks and unknowns alone"
 page.figure(ax, "shortcut_test", title, "The shortcut gap of each model, with the passing band.")
-named = {v: words.series(select(gaps, verdict=v)["model"]) for v in ("passes", "fails")}
+named = {v: words.series(rows["model"]) for v, rows in gaps.groupby("verdict")}
 page.finding(
-    f"Shown to learn nothing from which boxes were filled in: {named['passes']}. Shown to learn "
-    f"from it: {named['fails']}.",
+    "In the shortcut test, blanks and unknowns alone move the mean probability of cancer by "
+    f"under {shortcut_limit} for {named.get('passes', 'no model')}, and by more for "
+    f"{named.get('fails', 'no model')}."
+    + (f" Inconclusive: {named['inconclusive']}." if "inconclusive" in named else ""),
     figure="shortcut_test",
 )

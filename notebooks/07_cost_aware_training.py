@@ -245,7 +245,7 @@ page.figure(figure, "tone_gap", f"Tone {tones[-1]} minus tone {tones[0]}", alt)
 # %% tags=["needs-photos", "needs-tone"]
 primary = gaps.where(view="all photos", model="kernel", metric=cancer[0]).verdicts().iloc[0]
 reading = {"higher": "more", "lower": "fewer"}.get(primary["verdict"])
-page.finding(
+text = (
     f"In the primary comparison, kernel's cancer sensitivity on tone {tones[-1]} minus tone "
     f"{tones[0]} is {words.change(primary)}"
     + (
@@ -253,10 +253,9 @@ page.finding(
         if reading
         else ", which neither shows a gap nor rules one out."
     )
-    + " No threshold was set by tone.",
-    figure="tone_gap",
-    lead=True,
+    + " No threshold was set by tone."
 )
+page.finding(text if len(tones) > 1 else "There is only one tone.", "tone_gap", lead=True)
 clear = family[family["verdict"] != "inconclusive"]
 said = words.each(clear, "{model}'s {metric} is {verdict} ({view})", "every gap is inconclusive")
 page.say(f"After correction, for tone {tones[-1]}: {said}.")
@@ -267,7 +266,7 @@ page.say(f"After correction, for tone {tones[-1]}: {said}.")
 # family.
 
 # %% tags=["needs-photos", "needs-tone"]
-if ablation:
+if ablation and len(tones) > 1:
     found = scores.where(tone=list(outer[0]), metric=cancer[0])
     moves = found.differences("model", [("caen", plain)])
     moves += moves.differences("tone", outer, paired=False).assign(tone="gap")
@@ -315,7 +314,7 @@ if transfer.items:
     page.figure(figure, "tone_transfer", "CAEN's balanced accuracy across tones", alt)
 
 # %% tags=["needs-photos", "needs-tone"]
-if transfer.items:
+if transfer.items and len(tones) > 1:
     on_darkest = transfer.where(tone=tones[-1], metric="balanced_accuracy")
     moves = on_darkest.differences("model", [(tones[0], tones[-1])]).verdicts()
     page.finding(

@@ -221,11 +221,11 @@ page.save(heat, "saliency_corners")
 marks = select(heat, verdict="higher")
 said = words.each(marks, "the {corner} of {class} photos under {backbone}, {percent}", "")
 page.finding(
-    f"A corner draws the model's eye. Against {hidden_share:.0%} for an even spread, the share "
+    f"A corner draws CAEN's eye. Against {hidden_share:.0%} for an even spread, the share "
     f"among the hottest places is high in {said}. Look at the photos for a mark that goes with "
     "the class."
     if said
-    else "No corner is shown to draw the model's eye.",
+    else "No corner is shown to draw CAEN's eye.",
     figure=f"saliency_{marks['backbone'].iloc[0]}" if said else None,
     lead=bool(said),
 )

@@ -58,6 +58,8 @@ page.say(
 )
 if other.caveats:
     page.say(f"These notes are of its rows with those labels. {' '.join(other.caveats)}")
+for limit in there.limits:
+    page.say(limit)
 
 # %% [markdown] tags=["needs-photos", "needs-external"]
 # ## At home and away
@@ -130,8 +132,9 @@ if len(short := found[found["high"] < found["metric"].map(minimums)]):
     )
 if blank := other.fields.isna().all().sum():
     page.finding(
-        f"{blank} of the {other.fields.shape[1]} fields are blank for everyone there. That leaves "
-        "guarded_fusion close to the photo alone, and misleads any model that learned from blanks."
+        f"{blank} of the {other.fields.shape[1]} fields are blank for everyone there. "
+        "guarded_fusion takes no evidence from them; a model that learned from blanks may be "
+        "misled."
     )
 
 # %% [markdown] tags=["needs-photos", "needs-external"]
@@ -148,13 +151,16 @@ by_place = recalls.pivot(index="class", columns="place", values="estimate")
 fall = (by_place["home"] - by_place["external"]).filter(cohort.malignant).dropna()
 if len(fall) and fall.max() > 0:
     worst = select(recalls, class_=fall.idxmax()).dropna(subset="estimate")
-    tones = words.each(worst[2:], "{tone} {percent}", "too few cases to say")
+    before, after = worst.iloc[0], worst.iloc[1]
+    clear = bool(after["high"] < before["low"])
+    tones = words.each(worst[2:], "{tone} {percent}", "")
     page.finding(
         f"The cancer whose recall falls most there is {fall.idxmax()}, from "
-        f"{words.percent(worst.iloc[0])} to {words.percent(worst.iloc[1])}. By tone: "
-        f"{tones}.",
+        f"{words.percent(before)} to {words.percent(after)}."
+        + " The two intervals overlap." * (not clear)
+        + f" By tone: {tones}." * bool(tones),
         figure="external",
-        lead=True,
+        lead=clear,
     )
 
 # %% tags=["needs-photos", "needs-external"]

@@ -38,15 +38,6 @@ if not page.earlier:
     page.say("No page has been built yet. Run `make reports` first.")
 
 # %%
-full_names = spec.cohort.classes
-classes = words.series(f"{c} ({full_names[c]})" if c in full_names else c for c in cohort.classes)
-page.introduce(
-    f"{len(cohort):,} images of {cohort.rows['patient_id'].nunique():,} {cohort.unit}, diagnosed "
-    f"as {classes}. Counted as cancer: {words.series(cohort.malignant)}. Brackets hold 95% "
-    "intervals."
-)
-
-# %%
 start = "The photo" if "photos" in cohort.supports else "The class shares"
 KINDS = {
     "image": "The photo alone, by frozen backbones, a kernel ridge head and logistic calibration.",
@@ -81,7 +72,7 @@ if not notes("release"):
 # %%
 for step in page.earlier:
     alt = {figure["name"]: figure["alt"] for figure in step.notes("figures")}
-    main = [finding for finding in step.notes("findings") if finding["figure"] in alt]
+    main = [finding for finding in step.notes("findings") if finding["figure"]]
     if main:
         show.heading(step.record["title"], link=step.page)
     for figure, findings in groupby(main, lambda finding: finding["figure"]):
@@ -90,7 +81,8 @@ for step in page.earlier:
                 page.finding(finding["text"])
             else:
                 page.say(finding["text"], "finding")
-        show.image((step.shared / "figures" / f"{figure}.png").read_bytes(), alt[figure])
+        if figure in alt:
+            show.image((step.shared / "figures" / f"{figure}.png").read_bytes(), alt[figure])
     for caution in step.notes("cautions"):
         page.say(caution["text"])
 
@@ -130,8 +122,16 @@ if spec.predictions or kinds:
     card = {"model": name} | how_it_was_made(name)
     card |= {words.metric_name(row["metric"]): words.interval(row) for _, row in scores.iterrows()}
     page.table(pd.DataFrame(card.items(), columns=["item", "model card"]), "The audited model.")
-    if name in kinds:
-        page.introduce(f"The audited model is {name}: {kinds[name][0].lower()}{kinds[name][1:]}")
+
+# %%
+full_names = spec.cohort.classes
+classes = words.series(f"{c} ({full_names[c]})" if c in full_names else c for c in cohort.classes)
+page.introduce(
+    f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}, diagnosed as "
+    f"{classes}. Counted as cancer: {words.series(cohort.malignant)}. Brackets hold 95% intervals."
+)
+if kinds and name in kinds:
+    page.introduce(f"The audited model is {name}: {kinds[name][0].lower()}{kinds[name][1:]}")
 
 
 # %%
@@ -157,7 +157,11 @@ page.table(
 
 # %%
 if published := notes("published"):
-    page.table(pd.DataFrame(published), "Each page says how our protocol differs.", "published")
+    page.table(
+        pd.DataFrame(published),
+        "Intervals are uncorrected. Each page says how our protocol differs.",
+        "published",
+    )
 else:
     page.say("The study file gives no published figures.")
 
@@ -170,8 +174,7 @@ else:
 # - Intervals come from resampling whole patients, or the unit that stands in for them. With few
 #   cases, score intervals (Wilson's, Newcombe's) take their place.
 # - A *corrected* interval is widened so that all those in its figure or table hold at once, by the
-#   largest standardized deviation in each resample. Differences are corrected unless they are
-#   called primary or uncorrected.
+#   largest standardized deviation in each resample. Each page says which are corrected.
 #
 # ## Limits
 #

@@ -19,6 +19,7 @@ from helpers.study import load_study
         ("audited: guarded_fusoin", "Did you mean 'guarded_fusion'?"),
         ("weights: {resnet18.a1_in1k: gone.pth}", "no weights file"),
         ("external: {study: dmeo}", "Did you mean 'demo'?"),
+        ("external: {cohort: {malignant: melanomma}}", "maps none of the cancers"),
         ("seed: 1\nseed: 2", "duplicate key"),
     ],
 )

@@ -191,6 +191,8 @@ def test_a_photo_with_no_lesion_id_is_its_own_lesion(load):
 
 def test_yes_and_true_are_one_subgroup(load):
     cohort = load(CLEAN.replace("8,False", "8,no"), subgroups={"itch": {"column": "itch"}})
+    coded = CLEAN.replace("arm", "F").replace("leg", "N").replace("NA", "T").replace("None", "T")
+    assert load(coded, subgroups={"site": {"column": "site"}}).subgroups["site"].nunique() == 3
     assert cohort.subgroups["itch"].value_counts().to_dict() == {
         "False": 2,
         "not recorded": 2,

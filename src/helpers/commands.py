@@ -42,10 +42,12 @@ def _validated(study: Study) -> dict[str, Path]:
     """The study's notebooks, once all that can be checked without data or torch is in order."""
     from helpers.notebook import needs, sources
 
-    refuse([f"There is no weights file {f}." for f in study.weights.values() if not f.is_file()])
     listed = sources(study)
+    used = [study]
     if study.spec.external and any(needs(source, "external") for source in listed.values()):
-        external_study(study)
+        used.append(external_study(study))
+    files = [file for each in used if each.has_data for file in each.weights.values()]
+    refuse([f"There is no weights file {file}." for file in files if not file.is_file()])
     return listed
 
 

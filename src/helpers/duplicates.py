@@ -11,6 +11,7 @@ from helpers.splits import components, linked_groups
 from helpers.study import PACKAGE
 
 NEIGHBOURS = 10
+CODE = [file_digest(PACKAGE / name) for name in ("duplicates.py", "features.py", "backbones.py")]
 
 
 def neighbours(cohort: Cohort) -> pd.DataFrame:
@@ -18,10 +19,7 @@ def neighbours(cohort: Cohort) -> pd.DataFrame:
     spec, study = cohort.study.spec.cohort.near_duplicates, cohort.study
     assert spec
     weights = study.weights.get(spec.backbone)
-    code = [
-        file_digest(PACKAGE / name) for name in ("duplicates.py", "features.py", "backbones.py")
-    ]
-    key = digest(list(cohort.rows["photo"]), spec.backbone, weights and file_digest(weights), code)
+    key = digest(list(cohort.rows["photo"]), spec.backbone, weights and file_digest(weights), CODE)
     # Kept, so that a page which only reads predictions need not load a network.
     store = ArrayStore(study.cache / "neighbours.sqlite")
     if store.missing([key]):

@@ -178,8 +178,10 @@ class Scorer:
         share = self._proportion(
             lambda label, call: TWO_BY_TWO[metric](target[label], target[call])
         )
-        mixes_sides = metric in ("precision", "npv")
-        return replace(share, positive=target[self.label]) if mixes_sides else share
+        # These would give away the figures of a class that is too small to show.
+        telling = metric in ("precision", "npv") or (metric == "specificity" and name != ALL)
+        positive = target[self.label]
+        return replace(share, positive=positive) if telling and positive.any() else share
 
     def _proportion(
         self, rule: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]

@@ -17,6 +17,7 @@ from helpers.fields import IMAGE_PREFIX
 from helpers.splits import tested
 
 ROWS_AT_ONCE = 30_000
+KERNEL_CODE = code_digest(kernel)
 # Image columns: the same in every fold (features), or a frame a fold (a fitted head's scores).
 Photo: TypeAlias = pd.DataFrame | Mapping[int, pd.DataFrame]
 
@@ -61,7 +62,7 @@ def image_scores(
     for name in np.unique(backbone):
         own = features.loc[:, backbone == name].to_numpy(np.float32)
         given = np.ascontiguousarray(own), truth, groups, list(trains.values())
-        key = digest(joblib.hash(given), code_digest(kernel))
+        key = digest(joblib.hash(given), KERNEL_CODE)
         if store.missing([key]):
             store.write({key: kernel.out_of_fold_scores(*given)})
         by_backbone += store.read([key])

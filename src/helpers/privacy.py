@@ -33,5 +33,7 @@ def without_small_counts(table: pd.DataFrame) -> pd.DataFrame:
     if "n_patients" not in table:
         return table
     few = table["n_patients"].between(1, FEWEST_PATIENTS - 1)
+    if "estimate" in table:  # the counts of a withheld estimate may be the rest of a small one
+        few |= table["estimate"].isna() & (table["n_patients"] > 0)
     counts = table.filter(["n_images", "n_patients"])
     return table.assign(**{name: count.astype("Int64").mask(few) for name, count in counts.items()})

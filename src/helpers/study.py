@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from helpers.errors import AuditError, suggestion
+from helpers.errors import AuditError, listing, suggestion
 from helpers.schema import StudySpec
 
 PACKAGE = Path(__file__).parent
@@ -112,10 +112,17 @@ def external_study(study: Study) -> Study:
         cohort["exclude"] = cohort.get("exclude", {}) | unmapped
     else:
         cohort["where"] = cohort.get("where", {}) | {label: list(external.labels)}
-    # Naming its cancers as classes lets the mapping leave some of them out.
+    cohort["classes"] = dict(external.labels)
     theirs = cohort.get("malignant", [])
-    named = [*external.labels, *(theirs if isinstance(theirs, list) else [theirs])]
-    cohort["classes"] = {name: name for name in named}
+    theirs = [str(name) for name in (theirs if isinstance(theirs, list) else [theirs])]
+    mapped = [name for name in theirs if name in external.labels]
+    # With `cancer_there`, its own list need not name any of these labels.
+    cohort["malignant"] = list(external.labels) if external.cancer_there else mapped
+    if not cohort["malignant"]:
+        raise AuditError(
+            f"external.labels maps none of the cancers of {file.name}: {listing(theirs)}. "
+            "If its labels are other than these, give external.cancer_there."
+        )
     cohort |= {
         "fields": {theirs: kinds[ours] for theirs, ours in external.fields.items()},
         "blocks": {},

@@ -17,7 +17,8 @@ from helpers.progress import progress
 from helpers.study import PACKAGE, Study
 from helpers.training import Job, Trained, train
 
-CODE = ["training.py", "networks.py", "features.py", "backbones.py", "photos.py", "alterations.py"]
+MODULES = ["training", "networks", "features", "backbones", "photos", "alterations"]
+CODE = [file_digest(PACKAGE / f"{name}.py") for name in MODULES]
 
 
 def together(seeds: int, arms: int, tuned: bool) -> list[tuple[list[int], list[int]]]:
@@ -30,8 +31,7 @@ def together(seeds: int, arms: int, tuned: bool) -> list[tuple[list[int], list[i
 def train_all(jobs: Sequence[Job], study: Study) -> list[Trained]:
     """Each job is saved as it ends, so an interrupted study resumes with the rest."""
     task = joblib.Memory(study.cache / "fits", verbose=0).cache(_task, ignore=["job"])
-    files = [file_digest(PACKAGE / name) for name in CODE]
-    code = digest(files, version("torch"), version("timm"), best_device().type)
+    code = digest(CODE, version("torch"), version("timm"), best_device().type)
     shared = {id(job.pictures): job.pictures for job in jobs}  # tokens are slow to hash
     pictures = {key: joblib.hash(replace(each, cache=Path())) for key, each in shared.items()}
     keys = [digest(code, pictures[id(job.pictures)], _own_digest(job)) for job in jobs]

@@ -107,7 +107,9 @@ def absent(column: pd.Series, values: Iterable[str]) -> list[str]:
 
 
 def is_boolean(column: pd.Series) -> bool:
-    return all(canonical(text) in BOOLEANS for text in column.unique() if text)
+    held = {canonical(text) for text in column.unique() if text}
+    # F, N and T together are codes, such as face, neck and trunk.
+    return held <= BOOLEANS.keys() and not (held & {"t", "f"} and held & {"y", "n"})
 
 
 def _as_yes_or_no(column: pd.Series, wanted: list[str]) -> pd.Series:
