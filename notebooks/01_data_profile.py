@@ -57,10 +57,10 @@ if published:
     counts["published"] = [published.get(name, "–") for name in counts["count"]]
 page.table(counts, "Counts in the cohort.", "counts")
 
-differing = [f"{n:,} for {name}" for name, n in published.items() if found.get(name, 0) != n]
+differing = [f"{name} {n:,}" for name, n in published.items() if found.get(name, 0) != n]
 verdict = "Every published count is matched." * bool(published)
 if differing:
-    verdict = f"The published counts differ: {words.series(differing)}."
+    verdict = f"The publishers count otherwise: {words.series(differing)}."
 page.finding(
     f"The cohort has {len(rows):,} images of {patients.nunique():,} {cohort.unit} in "
     f"{len(cohort.classes)} classes; {rows['cancer'].sum():,} images show a cancer "

@@ -220,15 +220,22 @@ if sides:
     page.figure(figure, "gaps", title, "Forest plots of each group's gap, a panel a measure.")
 
 # %%
+READINGS = {
+    ("cancer_sensitivity", "lower"): "finds fewer of the cancers",
+    ("cancer_sensitivity", "higher"): "finds more of the cancers",
+    ("cancer_specificity", "lower"): "clears fewer of the other lesions",
+}
 for model in judged if sides else ():
-    behind = select(shown, model=model, verdict="lower").groupby("who", sort=False)
-    texts = [f"{who}, in {words.each(rows, '{metric} {change}')}" for who, rows in behind]
+    clauses, own = [], select(shown, model=model)
+    for (metric, verdict), reading in READINGS.items():
+        if len(rows := select(own, metric=metric, verdict=verdict)):
+            clauses.append(f"{reading} for {words.each(rows, '{who} by {change}')}")
+    behind = select(own, verdict="lower")
+    for metric, rows in behind[~behind["metric"].isin(sides_of_cancer)].groupby("metric"):
+        clauses.append(f"trails in {words.metric_name(metric)} for {words.series(rows['who'])}")
     text = f"No group is shown to trail under {model}; small groups remain untested."
-    if texts:
-        text = f"After correction, {model} trails the rest for {'; for '.join(texts)}."
-    ahead = select(shown, model=model, metric="cancer_sensitivity", verdict="higher")
-    if len(ahead):
-        text += f" It finds more of the cancers for {words.each(ahead, '{who} {change}')}."
+    if clauses:
+        text = f"Against the other groups, and after correction, {model} {'. It '.join(clauses)}."
     page.finding(text, figure="gaps" if model == audited else None, lead=model == audited)
 
 # %% [markdown]
@@ -516,6 +523,4 @@ if len(predictions) > len(judged):
     by_who = labelled(rule).groupby(["who", "model"], sort=False)["verdict"].agg(overall)
     page.table(by_who.unstack(sort=False).rename_axis("group"), "The same rule for every model.")
     failing = select(rule, verdict="fails")["model"].unique()
-    page.finding(
-        f"Of all {len(predictions)} models, these fail some group: {words.series(failing)}."
-    )
+    page.finding(f"Models that fail the rule for some group: {words.series(failing)}.")

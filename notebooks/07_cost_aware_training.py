@@ -25,6 +25,7 @@ ablation = True
 train_by_tone = True
 seeds = 3
 epochs = 8
+other_splits = 2  # further draws of the folds, on which the primary comparison is repeated
 second_tone = ""  # a subgroup with another annotation of tone
 within = []  # subgroups, such as the source, inside which to repeat the tone comparison
 
@@ -105,9 +106,10 @@ def networks(arms, augment, protocol=main, on=backbone, **options):
     return out_of_fold(cohort, fit_caen(cohort, on, splits[protocol], arms, augment, **options))
 
 
-def kernel(protocol):
-    scores = image_scores(cohort, features, splits[protocol], grouped=protocol == "grouped")
-    return cross_fit(cohort, models.logistic(), scores, folds=splits[protocol]).predict()
+def kernel(protocol, folds=None):
+    folds = splits[protocol] if folds is None else folds
+    scores = image_scores(cohort, features, folds, grouped=protocol == "grouped")
+    return cross_fit(cohort, models.logistic(), scores, folds=folds).predict()
 
 
 def arm_name(*switches):
@@ -242,6 +244,18 @@ figure = plots.forests(family, "view", hue="model", reference=0)
 alt = "Forest plots of the gap in cancer sensitivity, specificity and AUROC under each check."
 page.figure(figure, "tone_gap", f"Tone {tones[-1]} minus tone {tones[0]}", alt)
 
+# %% [markdown] tags=["needs-photos", "needs-tone"]
+# An interval takes the fitted models as given, but other folds give other models. So the primary
+# comparison is repeated on further draws of the folds.
+
+# %% tags=["needs-photos", "needs-tone"]
+redrawn = Estimates.of([])
+for draw in range(1, other_splits + 1) if main == "grouped" and not first_fold_only else ():
+    found = by_tone({("kernel", 0): kernel(main, cohort.split(seed + draw))}, cancer[:1])
+    redrawn += found.differences("tone", outer, paired=False).assign(draw=draw)
+if redrawn.items:
+    page.save(redrawn.table, "tone_gap_other_folds")
+
 # %% tags=["needs-photos", "needs-tone"]
 primary = gaps.where(view="all photos", model="kernel", metric=cancer[0]).verdicts().iloc[0]
 reading = {"higher": "more", "lower": "fewer"}.get(primary["verdict"])
@@ -253,6 +267,7 @@ text = (
         if reading
         else ", which neither shows a gap nor rules one out."
     )
+    + f" With other folds it is {words.each(redrawn.table, '{change}')}." * bool(redrawn.items)
     + " No threshold was set by tone."
 )
 page.finding(text if len(tones) > 1 else "There is only one tone.", "tone_gap", lead=True)
@@ -273,7 +288,7 @@ if ablation and len(tones) > 1:
     moves = moves.verdicts().drop(columns="versus")
     page.save(moves, "tone_gap_change")
     rates = {
-        m: words.each(select(found.table, model=m), "{tone} {percent}") for m in (plain, "caen")
+        m: words.each(select(found.table, model=m), "{percent} on {tone}") for m in (plain, "caen")
     }
     page.finding(
         f"Of the cancers, the plain network finds {rates[plain]}; CAEN finds {rates['caen']}. That "

@@ -218,12 +218,17 @@ for (name, masks), (corner, place) in product(hot.items(), corners.items()):
     tables |= {(name, corner, c): rows for c, rows in table.groupby("label", observed=True)}
 heat = bootstrap.evaluate(tables, ["hot"], ["backbone", "corner", "class"]).verdicts(hidden_share)
 page.save(heat, "saliency_corners")
+
+# %% tags=["needs-photos", "needs-tone"]
+painted = words.each(select(worst, kind="corners", metric=metrics[0]), "{change}", "", ".2f")
 marks = select(heat, verdict="higher")
 said = words.each(marks, "the {corner} of {class} photos under {backbone}, {percent}", "")
 page.finding(
     f"A corner draws CAEN's eye. Against {hidden_share:.0%} for an even spread, the share "
     f"among the hottest places is high in {said}. Look at the photos for a mark that goes with "
     "the class."
+    + f" With the corners painted over, balanced accuracy changes by {painted}."
+    * bool(painted)
     if said
     else "No corner is shown to draw CAEN's eye.",
     figure=f"saliency_{marks['backbone'].iloc[0]}" if said else None,

@@ -28,6 +28,7 @@ def served(tmp_path, small_data):
         for f in remote.iterdir()
     }
     content = {
+        "external": None,
         "source": {"page": address, "files": files},
         "cohort": {"folder": "set", "photos": "."},
     }

@@ -80,11 +80,12 @@ def test_finished_jobs_are_not_trained_again(job, demo_cohort, monkeypatch):
     assert [each.schedule.epochs for each in trained] == [1, 2]
 
 
-def test_a_head_with_other_code_is_not_taken_from_the_cache(job, demo_cohort):
-    class Doubled(TokenFusion):
-        def forward(self, tokens, codes):
-            return 2 * super().forward(tokens, codes)
+class Doubled(TokenFusion):
+    def forward(self, tokens, codes):
+        return 2 * super().forward(tokens, codes)
 
+
+def test_a_head_with_other_code_is_not_taken_from_the_cache(job, demo_cohort):
     jobs = [job, replace(job, head=Doubled([5, 6], 3, 16, [3, 3], 3))]
     plain, doubled = (tasks.train_all([each], demo_cohort.study)[0].head for each in jobs)
     assert not torch.equal(plain.output, doubled.output)
