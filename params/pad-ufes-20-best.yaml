@@ -1,4 +1,4 @@
-# The most accurate recipe that we found, at about thirteen times the default's cost in features.
+# The most accurate recipe that we found, at about ten times the default's cost in features.
 extends: pad-ufes-20
 title: PAD-UFES-20, larger backbones
 only_when_named: true
