@@ -198,3 +198,8 @@ def test_yes_and_true_are_one_subgroup(load):
         "not recorded": 2,
         "True": 1,
     }
+
+
+def test_an_excluded_name_in_a_small_table_is_not_published(load):
+    text = CLEAN + "".join(f"1{n},P{n},nv,1,False,1,Name{n}\n" for n in range(5))
+    assert "Name3" not in load(text, exclude={"site": "Name3"}).excluded["reason"].item()

@@ -90,7 +90,8 @@ class Sheet:
 
     def _told(self, column: str, listed: list[str]) -> str:
         """Reasons are published, so what may be an id is not spelled out."""
-        many = column in self.ids or self.cells[column].nunique() > MOST_NAMED
+        most = min(max(len(self.cells) / 10, 6), MOST_NAMED)
+        many = column in self.ids or self.cells[column].nunique() > most
         return "among those listed in the study file" if many else listing(listed, 3)
 
     def read(self, readers: dict[str, Callable[[str], pd.Series]]) -> pd.DataFrame:
