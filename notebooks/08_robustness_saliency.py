@@ -116,8 +116,9 @@ losses = Estimates.of([])
 for kind, amounts in steps.items():
     ends = [(amounts[-1], amounts[0])]
     losses += degraded.where(change=kind, metric=metrics).differences("amount", ends)
-worst = select(losses.verdicts(), tone=ALL).rename(columns={"change": "kind"})
-page.save(losses.verdicts(), "degraded_losses")
+corrected = losses.verdicts()
+page.save(corrected, "degraded_losses")
+worst = select(corrected, tone=ALL).rename(columns={"change": "kind"})
 for metric in reversed(metrics):
     moves = words.each(select(worst, metric=metric), "{change} at {kind} {amount:g}", style=".2f")
     page.finding(
