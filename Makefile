@@ -13,8 +13,9 @@ export JUPYTER_PREFER_ENV_PATH := 1
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
 
-reports: $(READY) ## Render every study whose data are present [STUDY=] [DATA=] [FORCE=1]
-	@$(BIN)/lesion-audit reports $(STUDY) $(DATA_OPTION) $(if $(filter-out 0,$(FORCE)),--force)
+reports: $(READY) ## Render every study whose data are present [STUDY=] [DATA=] [FORCE=1] [DEVICE=]
+	@$(BIN)/lesion-audit reports $(STUDY) $(DATA_OPTION) $(if $(filter-out 0,$(FORCE)),--force) \
+		$(if $(DEVICE),--device $(DEVICE))
 
 data: $(READY) ## Download PAD-UFES-20 (3.6 GB) [STUDY=] [DATA=]
 	@$(BIN)/lesion-audit fetch $(or $(STUDY),pad-ufes-20) $(DATA_OPTION)
@@ -25,8 +26,9 @@ lab: $(READY) | build/demo/predictions ## Open the notebooks in JupyterLab [DATA
 test: $(READY) ## Run the tests; those on real data need [DATA=]
 	DATA="$(DATA)" $(BIN)/pytest
 
-lint: $(READY) ## Run ruff and mypy, and check that the notebook pairs agree
+lint: $(READY) ## Run ruff and mypy, and check the direction of imports and the notebook pairs
 	$(BIN)/ruff check . && $(BIN)/ruff format --check . && $(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/python .ci/check_pairs.py
 
 pairs: $(READY) ## Bring each .py and .ipynb in step, and strip outputs

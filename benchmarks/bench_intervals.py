@@ -11,7 +11,7 @@ from fairlearn.metrics import MetricFrame
 from scipy import special, stats
 from sklearn import metrics
 
-from helpers.intervals import Bootstrap
+from lesion_audit.stats.bootstrap import Bootstrap
 
 ROWS, RESAMPLES = 2298, 10_000
 SHARES = {"a": 0.37, "b": 0.32, "c": 0.11, "d": 0.10, "e": 0.08, "f": 0.02}

@@ -18,9 +18,10 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from helpers import backbones, features, photos
-from helpers.loading import load_cohort
-from helpers.study import Study
+from lesion_audit.data import photos
+from lesion_audit.data.study import Study
+from lesion_audit.load import load_cohort
+from lesion_audit.vision import backbones, features
 
 BACKBONES = [VIT, "resnet18.a1_in1k"]
 PLAIN = "timm fp32 `DataLoader` loop"

@@ -11,9 +11,9 @@ import torch
 from bench_photos import plain, small_files
 from common import COMMAND, DATA, VIT, Row, study, timed
 
-from helpers.cache import tree_digest
-from helpers.loading import load_cohort
-from helpers.notebook import defaults, sources
+from lesion_audit.base.cache import tree_digest
+from lesion_audit.load import load_cohort
+from lesion_audit.run.notebook_source import defaults, sources
 
 
 def fine_tuning_seconds_an_image() -> float:

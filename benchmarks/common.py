@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from helpers.study import Study, load_study
+from lesion_audit.data.study import Study, load_study
 
 Row = tuple[str, str, float, float]  # work, peer, the peer's seconds, ours
 VIT = "vit_small_patch16_224.augreg_in21k_ft_in1k"

@@ -17,9 +17,9 @@ import pandas as pd
 from common import COMMAND, DATA, timed
 from nbclient import NotebookClient
 
-from helpers import demo
-from helpers.notebook import sources
-from helpers.study import load_study
+from lesion_audit.data import demo
+from lesion_audit.data.study import load_study
+from lesion_audit.run.notebook_source import sources
 
 
 def measure(root: Path, arguments: str) -> None:

@@ -23,16 +23,16 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from helpers import plots, words
-from helpers.cohort import NOT_RECORDED
-from helpers.duplicates import clusters, neighbours
-from helpers.errors import require
-from helpers.estimates import select
-from helpers.fields import association, in_bins, known, named_blocks
-from helpers.page import Page
-from helpers.predictions import one_hot, predictions_table
-from helpers.privacy import FEWEST_PATIENTS, masked_count, pool_rare
-from helpers.values import typed
+from lesion_audit.base.errors import require
+from lesion_audit.base.privacy import FEWEST_PATIENTS, masked_count, pool_rare
+from lesion_audit.data.cohort import NOT_RECORDED
+from lesion_audit.data.parsing import typed
+from lesion_audit.load import clusters, neighbours
+from lesion_audit.models.cross_fitting import one_hot, predictions_table
+from lesion_audit.models.fields import association, in_bins, known, named_blocks
+from lesion_audit.report import plots, words
+from lesion_audit.report.page import Page
+from lesion_audit.stats.estimates import select
 
 page = Page(study, "01_data_profile", globals())
 cohort = page.cohort

@@ -36,18 +36,19 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from helpers import models, plots, words
-from helpers.cohort import NOT_RECORDED
-from helpers.errors import AuditError, require
-from helpers.estimates import pick, select
-from helpers.features import FINAL_LAYER, image_features
-from helpers.fields import association, known, level_codes
-from helpers.intervals import FEW_FOR_AUROC, Bootstrap
-from helpers.networks import TokenFusion
-from helpers.page import Page
-from helpers.predictions import cross_fit, image_scores, one_hot, predictions_table
-from helpers.tasks import together, train_all
-from helpers.training import Job, Pictures, Schedule
+from lesion_audit.base.errors import AuditError, require
+from lesion_audit.data.cohort import NOT_RECORDED
+from lesion_audit.models import reference as models
+from lesion_audit.models.cross_fitting import cross_fit, image_scores, one_hot, predictions_table
+from lesion_audit.models.fields import association, known, level_codes
+from lesion_audit.report import plots, words
+from lesion_audit.report.page import Page
+from lesion_audit.stats.bootstrap import FEW_FOR_AUROC, Bootstrap
+from lesion_audit.stats.estimates import pick, select
+from lesion_audit.vision.features import FINAL_LAYER, image_features
+from lesion_audit.vision.networks import TokenFusion
+from lesion_audit.vision.tasks import together, train_all
+from lesion_audit.vision.training import Job, Pictures, Schedule
 
 page = Page(study, "02_feature_randomization", globals())
 seed = page.spec.seed

@@ -24,14 +24,15 @@ pilot_draws = 20
 import numpy as np
 import pandas as pd
 
-from helpers import models, plots, words
-from helpers.estimates import pick, select
-from helpers.features import image_features
-from helpers.fields import encoder, hide, known, named_blocks
-from helpers.metrics import point_scores
-from helpers.page import Page
-from helpers.predictions import cross_fit
-from helpers.splits import first_only
+from lesion_audit.data.splits import first_only
+from lesion_audit.models import reference as models
+from lesion_audit.models.cross_fitting import cross_fit
+from lesion_audit.models.fields import encoder, hide, known, named_blocks
+from lesion_audit.report import plots, words
+from lesion_audit.report.page import Page
+from lesion_audit.stats.estimates import pick, select
+from lesion_audit.stats.metrics import point_scores
+from lesion_audit.vision.features import image_features
 
 page = Page(study, "03_fusion_vs_image", globals())
 cohort, seed = page.cohort, page.spec.seed

@@ -30,16 +30,17 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
-from helpers import models, plots, words
-from helpers.cohort import NOT_RECORDED
-from helpers.estimates import select
-from helpers.features import image_features
-from helpers.fields import field_names, hide, hide_at_random, known, named_blocks
-from helpers.guard import GuardedFusion
-from helpers.metrics import point_scores
-from helpers.page import Page
-from helpers.predictions import cancer_probability, cross_fit
-from helpers.splits import first_only
+from lesion_audit.data.cohort import NOT_RECORDED
+from lesion_audit.data.splits import first_only
+from lesion_audit.models import reference as models
+from lesion_audit.models.cross_fitting import cancer_probability, cross_fit
+from lesion_audit.models.fields import field_names, hide, hide_at_random, known, named_blocks
+from lesion_audit.models.guard import GuardedFusion
+from lesion_audit.report import plots, words
+from lesion_audit.report.page import Page
+from lesion_audit.stats.estimates import select
+from lesion_audit.stats.metrics import point_scores
+from lesion_audit.vision.features import image_features
 
 page = Page(study, "04_missingness_sweep", globals())
 cohort, seed = page.cohort, page.spec.seed

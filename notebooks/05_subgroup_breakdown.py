@@ -25,14 +25,15 @@ from itertools import combinations, product
 import numpy as np
 import pandas as pd
 
-from helpers import limits, plots, words
-from helpers.cohort import NOT_RECORDED
-from helpers.errors import require
-from helpers.estimates import Estimates, derived, rising, select, weighted_sum
-from helpers.metrics import ALL
-from helpers.page import Page
-from helpers.predictions import cancer_probability
-from helpers.privacy import FEWEST_PATIENTS, masked_count
+from lesion_audit.base.errors import require
+from lesion_audit.base.privacy import FEWEST_PATIENTS, masked_count
+from lesion_audit.data.cohort import NOT_RECORDED
+from lesion_audit.models.cross_fitting import cancer_probability
+from lesion_audit.report import plots, words
+from lesion_audit.report.page import Page
+from lesion_audit.stats import small_samples as limits
+from lesion_audit.stats.estimates import Estimates, derived, rising, select, weighted_sum
+from lesion_audit.stats.metrics import ALL
 
 page = Page(study, "05_subgroup_breakdown", globals())
 cohort, bootstrap, predictions = page.cohort, page.bootstrap(), page.predictions()

@@ -25,14 +25,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA
 
-from helpers import models, plots, words
-from helpers.errors import require
-from helpers.estimates import Estimates, derived, pick, select
-from helpers.features import image_features
-from helpers.metrics import ALL
-from helpers.page import Page
-from helpers.predictions import cross_fit
-from helpers.splits import tested
+from lesion_audit.base.errors import require
+from lesion_audit.data.splits import tested
+from lesion_audit.models import reference as models
+from lesion_audit.models.cross_fitting import cross_fit
+from lesion_audit.report import plots, words
+from lesion_audit.report.page import Page
+from lesion_audit.stats.estimates import Estimates, derived, pick, select
+from lesion_audit.stats.metrics import ALL
+from lesion_audit.vision.features import image_features
 
 page = Page(study, "06_rebalancing", globals())
 cohort, bootstrap, seed = page.cohort, page.bootstrap(), page.spec.seed

@@ -35,17 +35,18 @@ from itertools import compress, product
 import numpy as np
 import pandas as pd
 
-from helpers import models, plots, words
-from helpers.caen import MOST_COPIES, RANGES, balanced_rows, fit_caen, out_of_fold
-from helpers.cohort import NOT_RECORDED
-from helpers.errors import require
-from helpers.estimates import Estimates, pick, select
-from helpers.features import image_features
-from helpers.metrics import ALL, point_scores
-from helpers.networks import Caen
-from helpers.page import Page
-from helpers.predictions import cross_fit, image_scores, one_hot, predictions_table
-from helpers.splits import first_only
+from lesion_audit.base.errors import require
+from lesion_audit.data.cohort import NOT_RECORDED
+from lesion_audit.data.splits import first_only
+from lesion_audit.models import reference as models
+from lesion_audit.models.cross_fitting import cross_fit, image_scores, one_hot, predictions_table
+from lesion_audit.report import plots, words
+from lesion_audit.report.page import Page
+from lesion_audit.stats.estimates import Estimates, pick, select
+from lesion_audit.stats.metrics import ALL, point_scores
+from lesion_audit.vision.caen import MOST_COPIES, RANGES, balanced_rows, fit_caen, out_of_fold
+from lesion_audit.vision.features import image_features
+from lesion_audit.vision.networks import Caen
 
 page = Page(study, "07_cost_aware_training", globals())
 cohort, bootstrap, seed = page.cohort, page.bootstrap(), page.spec.seed

@@ -32,17 +32,17 @@ from itertools import product
 
 import numpy as np
 
-from helpers import plots, words
-from helpers.alterations import altered
-from helpers.backbones import load_backbone
-from helpers.caen import fit_caen, joined
-from helpers.cohort import NOT_RECORDED
-from helpers.estimates import Estimates, select
-from helpers.features import REGIONS, tokens
-from helpers.metrics import ALL
-from helpers.page import Page
-from helpers.privacy import FEWEST_PATIENTS
-from helpers.saliency import Explainer, hottest
+from lesion_audit.base.privacy import FEWEST_PATIENTS
+from lesion_audit.data.alterations import altered
+from lesion_audit.data.cohort import NOT_RECORDED
+from lesion_audit.report import plots, words
+from lesion_audit.report.page import Page
+from lesion_audit.stats.estimates import Estimates, select
+from lesion_audit.stats.metrics import ALL
+from lesion_audit.vision.backbones import load_backbone
+from lesion_audit.vision.caen import fit_caen, joined
+from lesion_audit.vision.features import REGIONS, tokens
+from lesion_audit.vision.saliency import Explainer, hottest
 
 page = Page(study, "08_robustness_saliency", globals())
 cohort, bootstrap, seed = page.cohort, page.bootstrap(), page.spec.seed

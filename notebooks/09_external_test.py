@@ -21,14 +21,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from helpers import models, plots, words
-from helpers.estimates import select
-from helpers.external import load_external
-from helpers.features import image_features
-from helpers.metrics import ALL
-from helpers.page import Page
-from helpers.predictions import cross_fit
-from helpers.privacy import masked_count
+from lesion_audit.base.privacy import masked_count
+from lesion_audit.load import load_external
+from lesion_audit.models import reference as models
+from lesion_audit.models.cross_fitting import cross_fit
+from lesion_audit.report import plots, words
+from lesion_audit.report.page import Page
+from lesion_audit.stats.estimates import select
+from lesion_audit.stats.metrics import ALL
+from lesion_audit.vision.features import image_features
 
 page = Page(study, "09_external_test", globals())
 cohort = page.cohort

@@ -20,9 +20,9 @@ from itertools import groupby
 
 import pandas as pd
 
-from helpers import show, words
-from helpers.page import Page
-from helpers.privacy import masked_count
+from lesion_audit.base.privacy import masked_count
+from lesion_audit.report import show, words
+from lesion_audit.report.page import Page
 
 page = Page(study, "summary", globals())
 cohort, spec = page.cohort, page.spec

@@ -1,7 +1,8 @@
-# A synthetic cohort with planted truths (see src/helpers/demo.py). It needs no data.
+# A synthetic cohort with planted truths (see src/helpers/lesion_audit/data/demo.py). It needs no data.
 title: Synthetic demo
 credit: Drawn by lesion-audit from a fixed seed. No real patient is shown or described.
 synthetic: true
+public: true
 share_images: true
 backbones: [resnet18.a1_in1k]
 

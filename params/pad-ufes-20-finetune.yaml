@@ -2,6 +2,7 @@
 # stopping, on a 70/15/15 split by image. That is 145 fine-tunes: see docs/running-at-scale.md.
 extends: pad-ufes-20
 title: PAD-UFES-20, fine-tuned
+public: true
 only_when_named: true
 notebooks:
   02_feature_randomization:

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import settings
 from ruamel.yaml import YAML
 
-from helpers import demo
-from helpers.cli import main
-from helpers.loading import load_cohort
-from helpers.study import load_study
+from lesion_audit.data import demo
+from lesion_audit.data.study import load_study
+from lesion_audit.load import load_cohort
+from lesion_audit.run.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -8,9 +8,9 @@ from conftest import random_predictions, results, run, spawn
 from fairlearn.metrics import MetricFrame
 from sklearn import metrics as sk
 
-from helpers import runner
-from helpers.estimates import pick, select
-from helpers.loading import load_cohort
+from lesion_audit.load import load_cohort
+from lesion_audit.run import runner
+from lesion_audit.stats.estimates import pick, select
 
 
 @pytest.fixture

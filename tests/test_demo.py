@@ -1,4 +1,4 @@
-"""Each notebook finds what `helpers.demo` planted, and nothing else."""
+"""Each notebook finds what `lesion_audit.data.demo` planted, and nothing else."""
 
 import re
 
@@ -7,8 +7,8 @@ import pytest
 from conftest import results, run
 from sklearn.metrics import balanced_accuracy_score
 
-from helpers import demo
-from helpers.estimates import pick, select
+from lesion_audit.data import demo
+from lesion_audit.stats.estimates import pick, select
 
 
 @pytest.fixture

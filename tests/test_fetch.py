@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from conftest import run, write_study
 
-from helpers.cache import file_digest
+from lesion_audit.base.cache import file_digest
 
 
 @pytest.fixture

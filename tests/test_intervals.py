@@ -8,9 +8,10 @@ from scipy.special import expit
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
-from helpers import intervals, limits
-from helpers.intervals import Bootstrap
-from helpers.metrics import point_scores
+from lesion_audit.stats import bootstrap as resampling
+from lesion_audit.stats import small_samples
+from lesion_audit.stats.bootstrap import Bootstrap
+from lesion_audit.stats.metrics import point_scores
 
 COVERED = ["accuracy", "cancer_sensitivity", "cancer_auroc", "balanced_accuracy", "brier"]
 
@@ -89,7 +90,7 @@ def test_differences_are_paired():
 @pytest.mark.parametrize(("hits", "count"), [(0, 7), (3, 10), (12, 12)])
 def test_wilson_matches_scipy(hits, count):
     expected = binomtest(hits, count).proportion_ci(method="wilson")
-    assert limits.wilson(hits / count, count) == pytest.approx(tuple(expected))
+    assert small_samples.wilson(hits / count, count) == pytest.approx(tuple(expected))
 
 
 def test_a_perfect_score_on_few_patients_keeps_a_wide_interval():
@@ -107,9 +108,9 @@ def test_under_five_patients_get_no_estimate():
 
 def test_memory_is_bounded_and_streaming_changes_nothing(monkeypatch):
     table = clustered(np.random.default_rng(8), 3000)
-    monkeypatch.setattr(intervals, "WEIGHTS_AT_ONCE", 2**18)
+    monkeypatch.setattr(resampling, "WEIGHTS_AT_ONCE", 2**18)
     kept = evaluate(table, ["cancer_auroc"], 4000).table
-    monkeypatch.setattr(intervals, "WEIGHTS_KEPT", 0)
+    monkeypatch.setattr(resampling, "WEIGHTS_KEPT", 0)
     tracemalloc.start()
     streamed = evaluate(table, ["cancer_auroc"], 4000).table
     peak = tracemalloc.get_traced_memory()[1]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from helpers.metrics import METRICS, Scorer, point_scores
+from lesion_audit.stats.metrics import METRICS, Scorer, point_scores
 
 
 def by_scikit_learn(table, weight):

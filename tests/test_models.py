@@ -4,11 +4,11 @@ import pytest
 from scipy.stats.contingency import association as scipy_association
 from sklearn.kernel_ridge import KernelRidge
 
-from helpers import guard, models
-from helpers.fields import association, hide, named_blocks
-from helpers.kernel import KernelHead
-from helpers.metrics import point_scores
-from helpers.predictions import cross_fit, image_scores, one_hot
+from lesion_audit.models import guard, reference
+from lesion_audit.models.cross_fitting import cross_fit, image_scores, one_hot
+from lesion_audit.models.fields import association, hide, named_blocks
+from lesion_audit.models.kernel import KernelHead
+from lesion_audit.stats.metrics import point_scores
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_features_that_only_identify_the_patient_predict_nothing(demo_cohort):
 
     def auroc(folds, grouped):
         scores = image_scores(demo_cohort, features, folds, grouped)
-        table = cross_fit(demo_cohort, models.logistic(), photo=scores, folds=folds).predict()
+        table = cross_fit(demo_cohort, reference.logistic(), photo=scores, folds=folds).predict()
         return point_scores(table, ["macro_auroc"])["macro_auroc"]
 
     assert auroc(demo_cohort.folds, True) < 0.55
@@ -54,7 +54,7 @@ def test_features_that_only_identify_the_patient_predict_nothing(demo_cohort):
 
 
 def test_the_call_is_probability_over_training_prior(demo_cohort):
-    table = cross_fit(demo_cohort, models.logistic(), fields=demo_cohort.fields).predict()
+    table = cross_fit(demo_cohort, reference.logistic(), fields=demo_cohort.fields).predict()
     prior = demo_cohort.rows["label"][table["fold"] != 0].value_counts(normalize=True, sort=False)
     test = table[table["fold"] == 0]
     expected = (test.filter(like="p_").set_axis(prior.index, axis=1) / prior).idxmax(axis=1)
@@ -65,8 +65,8 @@ def test_the_guard_treats_blank_and_unknown_alike_and_as_no_evidence(demo_cohort
     fields = demo_cohort.fields
     rng = np.random.default_rng(0)
     photo = pd.DataFrame({"image:0": demo_cohort.rows["cancer"] + rng.normal(size=len(fields))})
-    guarded = cross_fit(demo_cohort, models.guarded_fusion(), photo=photo, fields=fields)
-    image = cross_fit(demo_cohort, models.logistic(), photo=photo)
+    guarded = cross_fit(demo_cohort, reference.guarded_fusion(), photo=photo, fields=fields)
+    image = cross_fit(demo_cohort, reference.logistic(), photo=photo)
     pd.testing.assert_frame_equal(guarded.predict(hide(fields, list(fields))), image.predict())
     pd.testing.assert_frame_equal(
         guarded.predict(fields.mask(demo_cohort.unknown)), guarded.predict()

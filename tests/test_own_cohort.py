@@ -11,11 +11,10 @@ import pytest
 from conftest import CHECKOUT, results, run
 from ruamel.yaml import YAML
 
-from helpers.cache import tree_digest
-from helpers.estimates import pick
-from helpers.external import load_external
-from helpers.loading import load_cohort
-from helpers.study import load_study
+from lesion_audit.base.cache import tree_digest
+from lesion_audit.data.study import load_study
+from lesion_audit.load import load_cohort, load_external
+from lesion_audit.stats.estimates import pick
 
 NEW = "new s.yaml --table cohort.csv --label diagnosis --malignant carcinoma,melanoma"
 PHOTOS = " --images photos --image-id image"
@@ -157,7 +156,7 @@ def test_the_wheel_carries_the_notebooks_and_runs_elsewhere(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     (folder := tmp_path / "étude 1").mkdir()
-    program = "import sys, helpers.cli as cli; print(cli.__file__); sys.exit(cli.main())"
+    program = "import sys, lesion_audit.run.cli as cli; print(cli.__file__); sys.exit(cli.main())"
     done = subprocess.run(
         [sys.executable, "-c", program, "reports", "--only", "01_data_profile"],
         cwd=folder,

@@ -2,7 +2,7 @@ import re
 
 from conftest import CHECKOUT, results, run
 
-from helpers.estimates import pick
+from lesion_audit.stats.estimates import pick
 
 
 def test_the_documented_model_runs_beside_ours(tmp_path, small):

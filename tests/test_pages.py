@@ -11,7 +11,7 @@ from conftest import CHECKOUT, run
 from nbclient import NotebookClient
 from playwright.sync_api import sync_playwright
 
-from helpers.cache import tree_digest
+from lesion_audit.base.cache import tree_digest
 
 
 @pytest.fixture(scope="module")

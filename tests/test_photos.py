@@ -4,10 +4,11 @@ import timm
 import torch
 from PIL import Image
 
-from helpers import backbones, features, photos
-from helpers.errors import AuditError
-from helpers.loading import load_cohort
-from helpers.study import load_study
+from lesion_audit.base.errors import AuditError
+from lesion_audit.data import photos
+from lesion_audit.data.study import load_study
+from lesion_audit.load import load_cohort
+from lesion_audit.vision import backbones, features
 
 RESNET = "resnet18.a1_in1k"
 RAMP = np.add.outer(np.arange(90), np.arange(120)).astype(np.uint8)
@@ -150,13 +151,11 @@ def test_a_lesions_photos_can_be_one_case(tmp_path, small):
 
 
 def test_a_crop_is_kept_with_its_original(tmp_path, small):
-    from helpers.duplicates import with_near_duplicates
-
     original = Image.effect_mandelbrot((200, 200), (-2, -1.5, 1, 1.5), 50)
     original.save(tmp_path / "photos/S000000.jpg")
     original.crop((4, 4, 198, 198)).save(tmp_path / "photos/S000100.jpg")
     near = {"patient_id": None, "near_duplicates": {"backbone": RESNET, "threshold": 0.9}}
-    plain = load(small(cohort=near))
-    linked = with_near_duplicates(plain).rows["patient_id"]
+    plain = load(small(cohort={"patient_id": None}))
+    linked = load(small(cohort=near)).rows["patient_id"]
     assert plain.rows["patient_id"][0] != plain.rows["patient_id"][100]
     assert list(linked.index[linked == linked[0]]) == [0, 100]

@@ -3,11 +3,11 @@
 import pytest
 from conftest import results, run, write_study
 
-from helpers.errors import AuditError
-from helpers.estimates import pick, select
-from helpers.loading import load_cohort
-from helpers.photos import decode
-from helpers.study import external_study, load_study
+from lesion_audit.base.errors import AuditError
+from lesion_audit.data.photos import decode
+from lesion_audit.data.study import external_study, load_study
+from lesion_audit.load import load_cohort
+from lesion_audit.stats.estimates import pick, select
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 from conftest import CHECKOUT, results, run, spawn
 from PIL import Image
 
-from helpers.cache import tree_digest
+from lesion_audit.base.cache import tree_digest
 
 NOTEBOOK = """# %% [markdown]
 # # {name}

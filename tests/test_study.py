@@ -1,8 +1,8 @@
 import pytest
 from conftest import CHECKOUT, run
 
-from helpers.notebook import sources
-from helpers.study import load_study
+from lesion_audit.data.study import load_study
+from lesion_audit.run.notebook_source import sources
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import pytest
 from conftest import write_study
 from openpyxl import Workbook
 
-from helpers.errors import AuditError
-from helpers.loading import load_cohort
-from helpers.study import load_study
-from helpers.tables import read_csv, write_csv
+from lesion_audit.base.errors import AuditError
+from lesion_audit.data.study import load_study
+from lesion_audit.data.table_files import read_csv, write_csv
+from lesion_audit.load import load_cohort
 
 CLEAN = """id,patient,dx,size,itch,tone,site
 001,07,mel,3.5,True,1,arm

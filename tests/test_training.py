@@ -11,13 +11,14 @@ import timm
 import torch
 from conftest import results, run
 
-from helpers import backbones, demo, features, tasks
-from helpers.caen import balanced_rows, fit_caen, out_of_fold
-from helpers.metrics import point_scores
-from helpers.networks import Caen, TokenFusion
-from helpers.saliency import Explainer, hottest
-from helpers.splits import first_only
-from helpers.training import Job, Pictures, Schedule, Trained, train
+from lesion_audit.data import demo
+from lesion_audit.data.splits import first_only
+from lesion_audit.stats.metrics import point_scores
+from lesion_audit.vision import backbones, features, tasks
+from lesion_audit.vision.caen import balanced_rows, fit_caen, out_of_fold
+from lesion_audit.vision.networks import Caen, TokenFusion
+from lesion_audit.vision.saliency import Explainer, hottest
+from lesion_audit.vision.training import Job, Pictures, Schedule, Trained, train
 
 RESNET = "resnet18.a1_in1k"
 CAEN = {"caen": (True, True)}

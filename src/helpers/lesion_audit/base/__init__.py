@@ -1,0 +1,1 @@
+"""Errors, progress, caching and the privacy rule."""

@@ -1,0 +1,1 @@
+"""A cohort in, a predictions table out, without torch."""

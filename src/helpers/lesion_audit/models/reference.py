@@ -1,0 +1,68 @@
+"""The estimators that several notebooks use, unfitted, and what each is given."""
+
+import importlib
+import sys
+from typing import Any, NamedTuple
+
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+
+from lesion_audit.base.errors import AuditError
+from lesion_audit.data.cohort import Cohort
+from lesion_audit.data.study import Study
+from lesion_audit.models.cross_fitting import Photo, image_scores
+from lesion_audit.models.fields import encoder
+from lesion_audit.models.guard import GuardedFusion
+
+
+def logistic(C: float = 0.3, class_weight: str | None = None) -> Pipeline:
+    """Logistic regression on whatever it is given: fields, image columns or both."""
+    return make_pipeline(
+        encoder(), LogisticRegression(C=C, class_weight=class_weight, max_iter=2000)
+    )
+
+
+def guarded_fusion() -> GuardedFusion:
+    """The image model, plus the evidence of each field that holds a real answer."""
+    return GuardedFusion(image_model=logistic())
+
+
+class Arm(NamedTuple):
+    model: Any
+    photo: Photo | None
+    fields: pd.DataFrame | None
+
+
+def usual_arms(
+    cohort: Cohort, features: pd.DataFrame | None, folds: pd.Series, grouped: bool = True
+) -> dict[str, Arm]:
+    """Those of the usual models that the cohort can feed, and the study file's own."""
+    fields = cohort.fields if "fields" in cohort.supports else None
+    scores = None if features is None else image_scores(cohort, features, folds, grouped)
+    arms = {}
+    if scores is not None:
+        arms["image"] = Arm(logistic(), scores, None)
+    if fields is not None:
+        arms["metadata"] = Arm(logistic(), None, fields)
+        if scores is not None:
+            arms["fusion"] = Arm(logistic(), scores, fields)
+        arms["guarded_fusion"] = Arm(guarded_fusion(), scores, fields)
+    return arms | {n: Arm(own, features, fields) for n, own in own_models(cohort.study).items()}
+
+
+def own_models(study: Study) -> dict[str, Any]:
+    """The study file's `models`, each named as `module:function` and found beside that file."""
+    folders = (str(study.file.parent), str(study.root))
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    models = {}
+    for name, path in study.spec.models.items():
+        module, _, attribute = path.partition(":")
+        try:
+            found = getattr(importlib.import_module(module), attribute)
+        except (ImportError, AttributeError) as error:
+            raise AuditError(f"models.{name}: cannot import {path} ({error}).") from error
+        models[name] = found() if callable(found) else found
+        if not hasattr(models[name], "predict_proba"):
+            raise AuditError(f"models.{name}: {path} must give an estimator with predict_proba.")
+    return models

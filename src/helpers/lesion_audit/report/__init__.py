@@ -1,0 +1,1 @@
+"""Estimates in; findings, figures and pages out."""

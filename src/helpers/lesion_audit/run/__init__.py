@@ -1,0 +1,1 @@
+"""The command: drafting, checking, running and publishing."""

@@ -1,0 +1,126 @@
+"""What each `lesion-audit` subcommand does."""
+
+import argparse
+import json
+import re
+import shutil
+from pathlib import Path
+
+from lesion_audit.base.errors import AuditError
+from lesion_audit.data.study import Study, available, load_study, shipped
+
+# Each command imports what it needs, so that --help and `check` answer at once.
+
+
+def reports(options: argparse.Namespace) -> int:
+    """Render the named studies, or every study whose data are present."""
+    from lesion_audit.run.checking import checked_sources
+    from lesion_audit.run.runner import run_study
+
+    if options.data and not options.data.is_dir():
+        raise AuditError(f"There is no data folder {options.data}.")
+    names = options.studies or available("params", "*.yaml", Path.cwd())
+    studies = [load_study(name, Path.cwd(), options.data, options.scheduler) for name in names]
+    listed = [checked_sources(study) for study in studies]  # all, before any is run
+    if len({study.name for study in studies}) < len(studies):
+        raise AuditError("Two of these studies have one name, and would share a report folder.")
+    pages, done = [], []
+    for study, notebooks in zip(studies, listed, strict=True):
+        if not options.studies and (reason := _reason_to_skip(study)):
+            print(f"{study.name}: skipped, {reason}")
+        elif options.studies or options.only in (None, *notebooks):
+            print(f"{study.name}:", flush=True)
+            pages.append(run_study(study, options.only, options.force))
+            done.append(study)
+    if not pages:
+        raise AuditError(f"No study with data has a notebook '{options.only}'.")
+    return _conclude(done, pages, options.strict)
+
+
+def _conclude(studies: list[Study], pages: list[Path], strict: bool) -> int:
+    from lesion_audit.report.steps import Step
+
+    verdicts = {study.name: Step.of(study, "summary").notes("release") for study in studies}
+    for name, notes in verdicts.items():
+        for note in notes:
+            print(f"{name}: by the release rule, {note['model']}: {note['verdict']}")
+        if strict and not notes:
+            print(f"{name}: no up-to-date page applies the release rule")
+    for page in pages:
+        print(f"Open {page.relative_to(Path.cwd().resolve())}")
+    passed = all(
+        notes and all(n["verdict"] == "passes" for n in notes) for notes in verdicts.values()
+    )
+    return 3 if strict and not passed else 0
+
+
+def _reason_to_skip(study: Study) -> str | None:
+    from lesion_audit.data.loading import absent_data
+
+    if study.spec.only_when_named:
+        return f"it is slow and runs only when named: make reports STUDY={study.name}"
+    return absent_data(study)
+
+
+def check(options: argparse.Namespace) -> None:
+    """Read a study's cohort and print its counts, or say why the study cannot run."""
+    from lesion_audit.run.checking import check_study
+
+    check_study(load_study(options.study, Path.cwd(), options.data))
+
+
+def fetch(options: argparse.Namespace) -> None:
+    """Download a study's data, with checksums."""
+    from lesion_audit.data.fetch import fetch
+
+    fetch(load_study(options.study, Path.cwd(), options.data))
+
+
+def init(options: argparse.Namespace) -> None:
+    """Copy the notebooks and study files into a folder, to edit there."""
+    for kind in ("notebooks", "params"):
+        (options.folder / kind).mkdir(parents=True, exist_ok=True)
+        present = {path.stem for path in (options.folder / kind).iterdir()}
+        for source in sorted(path for path in shipped(kind).iterdir() if path.is_file()):
+            target = options.folder / kind / source.name
+            # Jupytext takes the newer of a pair, so half a pair would replace the user's half.
+            if source.stem in present:
+                print(f"kept your {target}")
+            else:
+                shutil.copyfile(source, target)
+    print(
+        f"Run lesion-audit or JupyterLab from {options.folder}; its copies win over the shipped "
+        "ones."
+    )
+
+
+def new(options: argparse.Namespace) -> None:
+    """Draft a study file for your own table and photos."""
+    from lesion_audit.run.draft import write_draft
+
+    write_draft(options)
+
+
+def audit(options: argparse.Namespace) -> int:
+    """Break down any model's predictions by subgroup. Trains nothing."""
+    from lesion_audit.run.runner import run_study
+    from lesion_audit.run.table_options import audit_study
+
+    name = options.name or options.file.stem
+    if not re.fullmatch(r"\w[^/\\:]*", name):
+        raise AuditError(f"'{name}' cannot name a folder. Give another with --name.")
+    file = Path("build", name, f"{name}.yaml")
+    if name in ["cache", *available("params", "*.yaml", Path.cwd())] or (
+        Path("reports", name).exists() and not file.exists()
+    ):
+        raise AuditError(f"'{name}' is the name of another report. Give another with --name.")
+    text = audit_study(options, file)
+    if file.exists() and not options.name:
+        tables = {json.loads(each)["cohort"]["table"] for each in (text, file.read_text("utf-8"))}
+        if len(tables) > 1:
+            raise AuditError(f"The report '{name}' is of another file. Give this one a --name.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, "utf-8")
+    study = load_study(str(file), Path.cwd())
+    print(f"{name}:", flush=True)
+    return _conclude([study], [run_study(study)], options.strict)

@@ -1,0 +1,1 @@
+"""A predictions table in, estimates out. Knows nothing of files or studies."""

@@ -1,0 +1,146 @@
+"""Fit the cost-aware network out-of-fold, with augmentation that balances classes within tones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from lesion_audit.data.alterations import altered
+from lesion_audit.data.cohort import Cohort
+from lesion_audit.data.splits import tested
+from lesion_audit.models.cross_fitting import predictions_table
+from lesion_audit.vision.features import REGIONS
+from lesion_audit.vision.networks import Caen
+from lesion_audit.vision.tasks import together, train_all
+from lesion_audit.vision.training import Job, Pictures, Schedule, Trained
+
+MOST_COPIES = 10
+RANGES = {
+    "rotation": (-30, 30),
+    "zoom": (1, 1.3),
+    "brightness": (0.75, 1.25),
+    "contrast": (0.75, 1.25),
+    "blur": (0, 1.2),
+}
+
+
+def balanced_rows(cohort: Cohort, train: np.ndarray) -> pd.Series:
+    """Photo keys, indexed by source row, that give each tone's classes the same number.
+
+    The same share of every class is altered. Were only the rare classes' copies altered, a model
+    would learn that a rotated or blurred photo is a rare class.
+    """
+    rows = cohort.rows.assign(tone=cohort.subgroups["tone"], row=range(len(cohort))).iloc[train]
+    sources, keys = [], []
+    for _, tone in rows.sort_values("photo").groupby("tone", observed=True):
+        cells = [cell for _, cell in tone.groupby("label", observed=True)]
+        sizes = [min(max(map(len, cells)), MOST_COPIES * len(cell)) for cell in cells]
+        plain_share = min(len(cell) / size for cell, size in zip(cells, sizes, strict=True))
+        for cell, size in zip(cells, sizes, strict=True):
+            photos, numbers = list(cell["photo"]), list(cell["row"])
+            for turn in range(size):
+                copy, place = divmod(turn, len(cell))
+                plain = turn < round(size * plain_share)
+                keys.append(photos[place] if plain else _augmented(photos[place], copy))
+                sources.append(numbers[place])
+    return pd.Series(keys, np.array(sources, dtype=int), dtype=object)
+
+
+def _augmented(photo: str, copy: int) -> str:
+    # Seeded by the photo, so that every fold finds this copy in the cache.
+    rng = np.random.default_rng([int(photo[:8], 16), copy])
+    return altered(photo, **{name: rng.uniform(*limits) for name, limits in RANGES.items()})
+
+
+@dataclass(frozen=True)
+class Fit:
+    fold: int
+    arms: list[str]
+    seeds: list[int]
+    job: Job
+    trained: Trained
+    prior: np.ndarray  # of the training rows before augmentation
+
+    def tables(
+        self, cohort: Cohort, rows: np.ndarray, tokens: np.ndarray | Tensor
+    ) -> dict[tuple[str, int], pd.DataFrame]:
+        """The call is the network's own; probabilities are shifted back to the real prevalence."""
+        head = self.trained.head
+        raw = self.trained.probabilities(tokens)
+        taught = (head.shares * head.class_costs()).numpy()  # type: ignore[operator]
+        shifted = raw * (self.prior / taught)[:, :, None]
+        shifted /= shifted.sum(axis=-1, keepdims=True)
+        index, tables = cohort.rows.index[rows], {}
+        for (s, seed), (a, arm) in product(enumerate(self.seeds), enumerate(self.arms)):
+            tables[arm, seed] = predictions_table(
+                cohort, index, self.fold, shifted[s, a], self.prior / taught[s, a]
+            )
+        return tables
+
+
+def fit_caen(
+    cohort: Cohort,
+    backbone: str,
+    folds: pd.Series,
+    arms: Mapping[str, tuple[bool, bool]],
+    augment: bool,
+    seeds: int = 1,
+    epochs: int = 8,
+    blocks: int = 0,
+    trainable: pd.Series | None = None,
+) -> list[Fit]:
+    """`arms` gives each arm's switches, attention and costs. Only `trainable` rows may train."""
+    allowed = True if trainable is None else trainable
+    trains = {fold: np.flatnonzero((folds != fold) & allowed) for fold in tested(folds)}
+    plain = cohort.rows["photo"].reset_index(drop=True)
+    shown = {
+        f: balanced_rows(cohort, rows) if augment else plain[rows] for f, rows in trains.items()
+    }
+    # The cohort's own photos come first, so that a test row keeps its number.
+    pool = (
+        pd.concat([plain, *shown.values()])
+        .rename_axis("row")
+        .reset_index(name="key")
+        .drop_duplicates()
+    )
+    place = pd.Series(np.arange(len(pool)), pd.MultiIndex.from_frame(pool))
+    pictures = Pictures.of(cohort.study, pool["key"], backbone, REGIONS, blocks)
+    labels = cohort.rows["label"].cat.codes.to_numpy()[pool["row"]]
+
+    def shares(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(labels[rows], minlength=len(cohort.classes)) / len(rows)
+
+    batches, planned = together(seeds, len(arms), tuned=bool(blocks)), []
+    for (fold, real), (some_seeds, places) in product(trains.items(), batches):
+        some_arms = [list(arms)[place] for place in places]
+        train = place.reindex(list(shown[fold].items())).to_numpy(int)
+        attention, costs = zip(*(arms[arm] for arm in some_arms), strict=True)
+        starts = [1000 * cohort.study.spec.seed + seed for seed in some_seeds]
+        head = Caen(starts, pictures.tokens.shape[2], shares(train).tolist(), attention, costs)
+        schedule = Schedule(epochs, batch=32 if blocks else 128, backbone_rate=1e-4)
+        job = Job(head, pictures, labels, train, np.flatnonzero(folds == fold), schedule=schedule)
+        planned.append((fold, some_arms, some_seeds, job, shares(real)))
+    trained = train_all([plan[3] for plan in planned], cohort.study)
+    return [
+        Fit(f, a, s, job, t, prior)
+        for (f, a, s, job, prior), t in zip(planned, trained, strict=True)
+    ]
+
+
+def out_of_fold(cohort: Cohort, fits: Sequence[Fit]) -> dict[tuple[str, int], pd.DataFrame]:
+    """A predictions table for each arm and seed."""
+    return joined(
+        [fit.tables(cohort, fit.job.test, fit.trained.test_tokens(fit.job)) for fit in fits]
+    )
+
+
+def joined(
+    parts: Sequence[dict[tuple[str, int], pd.DataFrame]],
+) -> dict[tuple[str, int], pd.DataFrame]:
+    keys = dict.fromkeys(key for part in parts for key in part)
+    return {
+        key: pd.concat([part[key] for part in parts if key in part]).sort_index() for key in keys
+    }

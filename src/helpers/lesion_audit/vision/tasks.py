@@ -1,0 +1,72 @@
+"""Training jobs as cached joblib tasks, here or on a Dask cluster."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.metadata import version
+from inspect import isfunction
+from pathlib import Path
+
+import joblib
+
+from lesion_audit.base.cache import code_digest, digest, package_digest
+from lesion_audit.base.errors import AuditError
+from lesion_audit.base.progress import progress
+from lesion_audit.data.study import Study
+from lesion_audit.vision.backbones import best_device
+from lesion_audit.vision.networks import Head
+from lesion_audit.vision.training import Job, Trained, train
+
+MODULES = ["training", "networks", "features", "backbones", "alterations"]
+CODE = package_digest(*(f"*/{name}.py" for name in MODULES))
+
+
+def together(seeds: int, arms: int, tuned: bool) -> list[tuple[list[int], list[int]]]:
+    """The seeds and arms of each job. Frozen, one job trains them all; tuned, each has its own."""
+    if tuned:
+        return [([seed], [arm]) for seed in range(seeds) for arm in range(arms)]
+    return [(list(range(seeds)), list(range(arms)))]
+
+
+def train_all(jobs: Sequence[Job], study: Study) -> list[Trained]:
+    """Each job is saved as it ends, so an interrupted study resumes with the rest."""
+    task = joblib.Memory(study.cache / "fits", verbose=0).cache(_task, ignore=["job"])
+    code = digest(CODE, version("torch"), version("timm"), best_device().type)
+    shared = {id(job.pictures): job.pictures for job in jobs}  # tokens are slow to hash
+    pictures = {key: joblib.hash(replace(each, cache=Path())) for key, each in shared.items()}
+    keys = [digest(code, pictures[id(job.pictures)], _own_digest(job)) for job in jobs]
+    calls = [joblib.delayed(task)(key, job) for key, job in zip(keys, jobs, strict=True)]
+    with _workers(study.scheduler):
+        finished = joblib.Parallel(batch_size=1, pre_dispatch="all", return_as="generator")(calls)
+        return [
+            result for _, result in zip(progress(jobs, "training", batch=1), finished, strict=True)
+        ]
+
+
+def _own_digest(job: Job) -> str:
+    weights = {name: value.numpy() for name, value in job.head.state_dict().items()}
+    # A head may be a subclass written in a notebook.
+    kinds = [kind for kind in type(job.head).__mro__ if issubclass(kind, Head)]
+    methods = code_digest(*(f for kind in kinds for f in vars(kind).values() if isfunction(f)))
+    rows = [job.labels, job.train, job.test, job.validation, job.codes]
+    return joblib.hash([weights, methods, job.head.seeds, job.schedule, *rows])
+
+
+def _task(key: str, job: Job) -> Trained:
+    return train(job)
+
+
+@contextmanager
+def _workers(scheduler: str | None) -> Iterator[None]:
+    if scheduler is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise AuditError('--scheduler needs Dask: pip install ".[cluster]"') from None
+    with (
+        Client(scheduler),
+        joblib.parallel_config(backend="dask", n_jobs=-1, wait_for_workers_timeout=3600),
+    ):
+        yield
