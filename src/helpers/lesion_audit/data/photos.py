@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,12 @@ def without_extension(name: str) -> str:
     """Only a photo's extension goes; other dots are part of the name."""
     start, dot, ending = name.rpartition(".")
     return start if dot + ending.lower() in SUFFIXES else name
+
+
+def identity(name: str) -> str:
+    """What spellings of one id share: `P1\\IMG_1.JPG` and `./p1/img_1` give `p1/img_1`."""
+    path = posixpath.normpath(normalize("NFC", name).replace("\\", "/"))
+    return without_extension(path).casefold()
 
 
 def stem(name: str) -> str:
