@@ -161,3 +161,50 @@ def test_a_folder_that_we_did_not_make_is_never_lost(tmp_path, toy):
     (folder / "index.html").touch()
     assert run(tmp_path, "reports", toy()) == 0
     assert (tmp_path / "build/mine/replaced-report/thesis.txt").read_text() == "mine"
+
+
+STEP = """
+import json, os
+from lesion_audit.report.steps import RUN_VARIABLE, Step
+given = json.loads(os.environ[RUN_VARIABLE])
+step, full = Step(Path(given["step"])), given["full"]
+def save(name, text):
+    (step.shared / "tables").mkdir(parents=True, exist_ok=True)
+    (step.shared / "tables" / name).write_text(text)
+"""
+WITHHOLDS = """
+save("groups.csv", "each" if full else "merged")
+if full:
+    save("fine.csv", "fine")
+for _ in range(2):
+    step.note("withheld", {"text": "Groups <5 are merged."})
+step.note("release", {"model": "a", "verdict": "fails" if full else "passes"})
+step.note("release", {"model": "b", "verdict": "passes" if full else "inconclusive"})
+"""
+SUMMARY = """
+assert not full
+step.note("withheld", {"text": "Some are merged."})
+for note in Step(Path(given["earlier"][0])).notes("release"):
+    step.note("release", note)
+"""
+
+
+def texts(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+
+
+def test_the_owner_gets_the_full_tables_and_the_worse_verdict(tmp_path, toy, capsys):
+    add_notebook(tmp_path, "first", STEP + WITHHOLDS)
+    add_notebook(tmp_path, "second", STEP + "assert not full; save('plain.csv', 'plain')")
+    add_notebook(tmp_path, "summary", STEP + SUMMARY)
+    assert run(tmp_path, "reports", toy(), "--strict") == 3
+    output = capsys.readouterr().out
+    assert output.count("first: running") == 1 and "build/mine/tables" in output
+    assert "a: fails" in output and "b: inconclusive" in output and "passes" not in output
+    shared = {"groups.csv": "merged", "plain.csv": "plain"}
+    assert texts(tmp_path / "reports/mine/tables") == shared
+    full = {"groups.csv": "each", "fine.csv": "fine", "plain.csv": "plain"}
+    assert texts(tmp_path / "build/mine/tables") == full
+    page = (tmp_path / "reports/mine/first.html").read_text()
+    assert '<p class="aside">Groups &lt;5 are merged.</p>' in page

@@ -11,6 +11,8 @@ from lesion_audit.data.study import Study, available, load_study, shipped
 
 # Each command imports what it needs, so that --help and `check` answer at once.
 
+WORST_FIRST = ["fails", "inconclusive", "passes"]
+
 
 def reports(options: argparse.Namespace) -> int:
     """Render the named studies, or every study whose data are present."""
@@ -38,20 +40,31 @@ def reports(options: argparse.Namespace) -> int:
 
 
 def _conclude(studies: list[Study], pages: list[Path], strict: bool) -> int:
-    from lesion_audit.report.steps import Step
-
-    verdicts = {study.name: Step.of(study, "summary").notes("release") for study in studies}
-    for name, notes in verdicts.items():
-        for note in notes:
-            print(f"{name}: by the release rule, {note['model']}: {note['verdict']}")
-        if strict and not notes:
+    verdicts = {study.name: _verdicts(study) for study in studies}
+    for name, by_model in verdicts.items():
+        for model, verdict in by_model.items():
+            print(f"{name}: by the release rule, {model}: {verdict}")
+        if strict and not by_model:
             print(f"{name}: no up-to-date page applies the release rule")
     for page in pages:
         print(f"Open {page.relative_to(Path.cwd().resolve())}")
-    passed = all(
-        notes and all(n["verdict"] == "passes" for n in notes) for notes in verdicts.values()
-    )
+    passed = all(set(by_model.values()) == {"passes"} for by_model in verdicts.values())
     return 3 if strict and not passed else 0
+
+
+def _verdicts(study: Study) -> dict[str, str]:
+    """Each model's worst verdict, in the shared report or in the owner's full tables."""
+    from lesion_audit.report.steps import Step
+
+    summary = Step.of(study, "summary")
+    notes = summary.notes("release")
+    for name in summary.record.get("earlier", []):
+        notes += Step.of(study, name).notes("full release")
+    verdicts: dict[str, str] = {}
+    for note in notes:
+        so_far = verdicts.get(note["model"], "passes")
+        verdicts[note["model"]] = min(so_far, note["verdict"], key=WORST_FIRST.index)
+    return verdicts
 
 
 def _reason_to_skip(study: Study) -> str | None:

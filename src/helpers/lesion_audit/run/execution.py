@@ -21,9 +21,17 @@ KERNEL_ENVIRONMENT = {
 
 
 def execute(
-    source: Path, cohort: Cohort, supports: set[str], step: Step, earlier: Sequence[Step]
+    source: Path,
+    cohort: Cohort,
+    supports: set[str],
+    step: Step,
+    earlier: Sequence[Step],
+    full: bool = False,
 ) -> None:
-    """Run the notebook into `step`, or raise with the cause and where the whole log is."""
+    """Run the notebook into `step`, or raise with the cause and where the whole log is.
+
+    A `full` run is for the owner of the data: its page withholds nothing.
+    """
     import jupytext  # these take a second to import, which a run with nothing to do is spared
     import nbformat
     import papermill
@@ -38,7 +46,7 @@ def execute(
         "step": step.folder,
     }
     run |= {"earlier": [each.folder for each in earlier], "scheduler": study.scheduler}
-    run["inputs"] = cohort.inputs_digest
+    run |= {"inputs": cohort.inputs_digest, "full": full}
     context = json.dumps(run, default=str)
     before = os.environ.copy()
     os.environ.update(KERNEL_ENVIRONMENT | {RUN_VARIABLE: context})

@@ -79,6 +79,9 @@ def run_study(study: Study, only: str | None = None, force: bool = False) -> Pat
             if step.record:
                 steps.append(step)
         _publish(cohort, steps, outdated)
+    if any((step.private / "tables").is_dir() for step in steps if step.name not in outdated):
+        tables = (study.build / "tables").relative_to(study.root)
+        print(f"  the report hides small groups; the full tables, not for sharing, are in {tables}")
     return study.reports / Step.of(study, only or "summary").page
 
 
@@ -151,8 +154,18 @@ def _run(
     print(f"  {source.stem}: running", flush=True)
     started = time.monotonic()
     with staged(Step.of(cohort.study, source.stem).folder) as folder:
-        execute(source, cohort, supports, Step(folder), earlier)
-        Step(folder).finish(record | {"title": notebook_source.title(source)})
+        step = Step(folder)
+        execute(source, cohort, supports, step, earlier)
+        if step.notes("withheld") and source.stem != "summary":
+            full = Step(folder / "full")
+            full.folder.mkdir()
+            execute(source, cohort, supports, full, earlier, full=True)
+            _copy(full.shared / "tables", step.private / "tables")
+            for note in full.notes("release"):
+                step.note("full release", note)
+            shutil.rmtree(full.folder)
+        names = [each.name for each in earlier]
+        step.finish(record | {"title": notebook_source.title(source), "earlier": names})
     print(f"  {source.stem}: done in {time.monotonic() - started:.0f} s", flush=True)
 
 
@@ -160,6 +173,7 @@ def _publish(cohort: Cohort, steps: Sequence[Step], outdated: Sequence[str]) -> 
     study = cohort.study
     marker = study.build / "published"
     copies = [study.reports, study.build / "predictions", study.build / "galleries"]
+    copies.append(study.build / "tables")
 
     def state() -> str:
         made = [(step.record, file_digest(step.executed)) for step in steps]
@@ -179,6 +193,12 @@ def _publish(cohort: Cohort, steps: Sequence[Step], outdated: Sequence[str]) -> 
                 _copy(step.shared, reports)
                 _copy(step.private / "predictions", rows)
                 _copy(step.private / "galleries", photos)
+    current = [step for step in steps if step.name not in outdated]
+    with staged(copies[3]) as tables:
+        if any((step.private / "tables").is_dir() for step in current):
+            for step in current:
+                _copy(step.shared / "tables", tables)
+                _copy(step.private / "tables", tables)
     marker.write_text(state())
 
 
