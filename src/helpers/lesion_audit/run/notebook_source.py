@@ -1,12 +1,16 @@
 """A notebook's source: its parameters, and what it needs of a cohort."""
 
-import ast
+import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from lesion_audit.base.errors import AuditError, refuse, suggestion
+from lesion_audit.data.schema import StudySpec
 from lesion_audit.data.study import Study, available
+from lesion_audit.report import parameters
+from lesion_audit.report.parameters import defaults
 
 LACKS = {
     "photos": "photos",
@@ -14,14 +18,12 @@ LACKS = {
     "tone": "ordered groups of skin tone",
     "external": "a second cohort",
 }
-KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "text",
-    list: "a list",
-    dict: "a mapping",
-}
+
+# papermill cannot read an annotation with a dot or a quote in it, and so takes that parameter for
+# an unknown one. `sources` has refused those that really are.
+logging.getLogger("papermill").addFilter(
+    lambda record: not record.getMessage().startswith("Passed unknown parameter")
+)
 
 
 def sources(study: Study) -> dict[str, Path]:
@@ -31,7 +33,7 @@ def sources(study: Study) -> dict[str, Path]:
     problems = []
     for name in names:
         if name in found:
-            faults = _parameter_faults(defaults(found[name]), study.spec.notebooks.get(name, {}))
+            faults = _parameter_faults(found[name], study.spec)
         else:
             faults = [f"there is no such notebook. {suggestion(name, found)}"]
         problems += [f"{study.file.name}: notebooks.{name}: {fault}" for fault in faults]
@@ -39,33 +41,40 @@ def sources(study: Study) -> dict[str, Path]:
     return {name: found[name] for name in names}
 
 
-def defaults(source: Path) -> dict[str, Any]:
-    """The parameters cell, of literals only: papermill would not redo a derived value."""
-    cells = re.split(r"^# %%", source.read_text("utf-8"), flags=re.MULTILINE)
-    tagged = [
-        cell.partition("\n")[2] for cell in cells if '"parameters"' in cell.partition("\n")[0]
-    ]
-    try:
-        statements: list[Any] = ast.parse(tagged[0]).body
-        return {s.targets[0].id: ast.literal_eval(s.value) for s in statements}
-    except (IndexError, AttributeError, ValueError, SyntaxError):
-        raise AuditError(
-            f"{source.name} needs a cell tagged parameters, of name = literal."
-        ) from None
-
-
-def _parameter_faults(usual: dict[str, Any], given: dict[str, Any]) -> list[str]:
-    faults = []
+def _parameter_faults(source: Path, spec: StudySpec) -> list[str]:
+    usual, given = defaults(source), spec.notebooks.get(source.stem, {})
     settable = [name for name in usual if name != "study"]
-    for name, value in given.items():
-        if name not in settable:
-            faults.append(f"unknown parameter '{name}'. {suggestion(name, settable)}")
-        elif (kind := type(usual[name])) in KINDS and type(value) not in (
-            kind,
-            kind is float and int,
-        ):
-            faults.append(f"'{name}' must be {KINDS[kind]}, not {value!r}.")
+    faults = [
+        f"unknown parameter '{name}'. {suggestion(name, settable)}"
+        for name in given
+        if name not in settable
+    ]
+    # A notebook that is left out may have inherited the names of another cohort's fields.
+    if not left_out(source, spec):
+        try:
+            parameters.check(source, usual | given, spec)
+        except AuditError as error:
+            faults += str(error).splitlines()
     return faults
+
+
+def offered(spec: StudySpec) -> set[str]:
+    """Which of the things that a notebook may need the study file provides."""
+    tone = spec.cohort.subgroups.get("tone")
+    has = {
+        "photos": spec.cohort.photos is not None,
+        "fields": spec.cohort.fields,
+        "tone": tone and (tone.groups or tone.bins),
+        "external": spec.external,
+    }
+    return {name for name, present in has.items() if present}
+
+
+def left_out(source: Path, spec: StudySpec) -> bool:
+    """Whether the notebook's title cell needs something that the study lacks."""
+    header = re.search(r"^# %%.*(?=\n# # )", source.read_text("utf-8"), flags=re.MULTILINE)
+    needed = re.findall(r'"section-needs-(\w+)"', header[0]) if header else []
+    return not offered(spec).issuperset(LACKS.keys() & needed)
 
 
 def supported(cells: list[Any], supports: set[str]) -> list[Any]:
@@ -73,8 +82,7 @@ def supported(cells: list[Any], supports: set[str]) -> list[Any]:
     from nbformat.v4 import new_markdown_cell
 
     kept, told = [], set(supports)
-    for cell in cells:
-        needed = [need for need in LACKS if f"needs-{need}" in cell.metadata.get("tags", [])]
+    for cell, needed in zip(cells, _needs_of_cells(cells), strict=True):
         if supports.issuperset(needed):
             kept.append(cell)
         elif lacking := [LACKS[need] for need in needed if need not in told]:
@@ -84,8 +92,24 @@ def supported(cells: list[Any], supports: set[str]) -> list[Any]:
     return kept
 
 
+def _needs_of_cells(cells: list[Any]) -> Iterator[list[str]]:
+    """Each cell's own needs, with those of the headings that it stands under."""
+    tags = [cell.metadata.get("tags", []) for cell in cells]
+    preamble_end = next((i for i, own in enumerate(tags) if "parameters" in own), 0)
+    sections: dict[int, list[str]] = {}  # the tags of the open headings, by level
+    for place, (cell, own) in enumerate(zip(cells, tags, strict=True)):
+        if cell.cell_type == "markdown" and (heading := re.match(r"\s*(#+) ", cell.source)):
+            level = len(heading[1])
+            sections = {above: sections[above] for above in sections if above < level}
+            sections[level] = own
+        inherited = set().union(*sections.values()) if place > preamble_end else set()
+        yield [n for n in LACKS if f"needs-{n}" in own or f"section-needs-{n}" in inherited]
+
+
 def needs(source: Path, what: str) -> bool:
-    return bool(re.search(rf'^# %%.*"needs-{what}"', source.read_text("utf-8"), flags=re.MULTILINE))
+    """Whether any part of the notebook needs this."""
+    tag = rf'^# %%.*"(section-)?needs-{what}"'
+    return bool(re.search(tag, source.read_text("utf-8"), flags=re.MULTILINE))
 
 
 def title(source: Path) -> str:
