@@ -4,6 +4,7 @@ import json
 import os
 import re
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,23 @@ def cohort_block(
 
 def cohort_spec(block: dict[str, Any]) -> CohortSpec:
     return validated(Path("the options"), {"title": "", "notebooks": {}, "cohort": block}).cohort
+
+
+def split_names(texts: Iterable[str], choices: Iterable[str]) -> list[str]:
+    """The names in lists such as `a,b`. A comma inside one of the choices is part of its name."""
+    known, names = {parsing.canonical(choice) for choice in choices}, []
+    for text in texts:
+        parts = text.split(",")
+        while parts:
+            runs = (n for n in range(len(parts), 1, -1) if _is_among(",".join(parts[:n]), known))
+            taken = next(runs, 1)
+            names.append(",".join(parts[:taken]).strip())
+            parts = parts[taken:]
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _is_among(name: str, known: set[str]) -> bool:
+    return "," in (key := parsing.canonical(name)) and key in known  # 1,0 is two names, not 1.0
 
 
 def _items(texts: list[str]) -> list[str]:
