@@ -21,7 +21,7 @@ from torchvision import transforms
 from lesion_audit.data import photos
 from lesion_audit.data.study import Study
 from lesion_audit.load import load_cohort
-from lesion_audit.vision import backbones, features
+from lesion_audit.vision import backbones, devices, features
 
 BACKBONES = [VIT, "resnet18.a1_in1k"]
 PLAIN = "timm fp32 `DataLoader` loop"
@@ -120,11 +120,11 @@ def rows(root: Path) -> Iterator[Row]:
             theirs, expected = peers[backbone, kind][peer]
             alike = torch.cosine_similarity(torch.tensor(found).float(), torch.tensor(expected))
             assert alike.median() > 0.995, alike.median()
-            work = f"{len(sets[kind])} {kind}, `{backbone.partition('.')[0]}`{note}"
+            work = f"{len(sets[kind])} {kind}, `{backbones.short_name(backbone)}`{note}"
             yield work, peer, theirs, seconds
 
     for (backbone, kind), names in peers.items():
         yield from compared(backbone, kind, names)
-    with patch.object(backbones, "best_dtype", return_value=torch.float32):
+    with patch.object(devices, "best_dtype", return_value=torch.float32):
         for backbone, kind in product(BACKBONES, list(sets)[:2]):
             yield from compared(backbone, kind, [PLAIN], ", bf16 off")

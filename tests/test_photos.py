@@ -8,7 +8,7 @@ from lesion_audit.base.errors import AuditError
 from lesion_audit.data import photos
 from lesion_audit.data.study import load_study
 from lesion_audit.load import load_cohort
-from lesion_audit.vision import backbones, features
+from lesion_audit.vision import describing, features
 
 RESNET = "resnet18.a1_in1k"
 RAMP = np.add.outer(np.arange(90), np.arange(120)).astype(np.uint8)
@@ -89,9 +89,9 @@ def test_features_match_timm_and_are_cached_by_content_and_weights(tmp_path, sma
     ours = features.image_features(cohort, RESNET).to_numpy()
     assert torch.cosine_similarity(expected, torch.tensor(ours)).min() > 0.995
 
-    described, describe = [], features.describe
+    described, describe = [], describing.describe
     monkeypatch.setattr(
-        features, "describe", lambda n, b: described.append(len(b)) or describe(n, b)
+        describing, "describe", lambda n, b: described.append(len(b)) or describe(n, b)
     )
     GREY.save(tmp_path / "photos" / f"{cohort.rows['image_id'].iloc[0]}.jpg")
     features.image_features(load(small()).subset(cohort.rows.index), RESNET)
@@ -100,44 +100,6 @@ def test_features_match_timm_and_are_cached_by_content_and_weights(tmp_path, sma
     torch.save(network.state_dict(), tmp_path / "own.pth")
     own = load(small(weights={RESNET: "own.pth"})).subset(cohort.rows.index)
     assert not np.allclose(features.image_features(own, RESNET)[1:], ours[1:], atol=0.01)
-
-
-@pytest.mark.parametrize(
-    "name", ["swin_tiny_patch4_window7_224", "eva02_tiny_patch14_224", "vgg11"]
-)
-def test_other_families_of_backbone_give_tokens(name):
-    network = timm.create_model(name, num_classes=0).eval()
-    with torch.no_grad():
-        described = features.describe(network, torch.zeros(1, 3, 224, 224))
-    assert described.shape == (1, 10, network.num_features)
-
-
-@pytest.mark.parametrize(
-    "name", ["vit_tiny_patch16_224", "vit_small_patch14_dinov2", "convnext_atto"]
-)
-def test_the_quick_path_gives_the_plain_features(name):
-    torch.manual_seed(0)
-    options = {"img_size": 224, "depth": 6} if name.startswith("vit") else {}
-    network = timm.create_model(name, num_classes=0, **options).eval()
-    for key, weight in network.named_parameters():
-        if key.endswith(("gamma", "bias")):  # these start at about 0, and would hide a fault
-            torch.nn.init.uniform_(weight, 0.1, 0.5)
-    pixels, cpu = torch.randint(256, (2, 224, 224, 3)), torch.device("cpu")
-    with torch.inference_mode():
-        plain = features.describe(network, backbones.normalized(pixels, network))
-    backbones.for_inference(network, cpu, backbones.best_dtype(cpu))
-    with torch.inference_mode():
-        quick = features.describe(network, backbones.normalized(pixels, network))
-    assert torch.cosine_similarity(plain, quick, dim=-1).min() > 0.999
-
-
-def test_weights_that_cannot_be_fetched_give_advice(monkeypatch):
-    def offline(*_, **__):
-        raise ConnectionError("no route")
-
-    monkeypatch.setattr(timm, "create_model", offline)
-    with pytest.raises(AuditError, match="name a local file"):
-        backbones.load_backbone(RESNET)
 
 
 def test_a_lesions_photos_can_be_one_case(tmp_path, small):

@@ -14,7 +14,7 @@ from conftest import results, run
 from lesion_audit.data import demo
 from lesion_audit.data.splits import first_only
 from lesion_audit.stats.metrics import point_scores
-from lesion_audit.vision import backbones, features, tasks
+from lesion_audit.vision import backbones, describing, features, tasks
 from lesion_audit.vision.caen import balanced_rows, fit_caen, out_of_fold
 from lesion_audit.vision.networks import Caen, TokenFusion
 from lesion_audit.vision.saliency import Explainer, hottest
@@ -159,7 +159,7 @@ def test_grad_cam_on_a_transformer_is_not_blank_and_changes_no_output(demo_cohor
         demo_cohort.photos.pixels(demo_cohort.rows["photo"][:2]),
     )
     with torch.no_grad():
-        regions = features.describe(network, backbones.normalized(pixels, network))[
+        regions = describing.describe(network, describing.normalized(pixels, network))[
             :, features.REGIONS
         ]
     explainer = Explainer(network)

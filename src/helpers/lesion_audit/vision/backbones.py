@@ -1,99 +1,190 @@
-"""Load a timm backbone, and run it on the best hardware at hand."""
+"""Load a timm backbone whole, or say why it cannot be used."""
 
-import ctypes
 import hashlib
-import platform
 import re
+from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
 import timm
 import torch
-from timm.layers import GELU, Mlp
-from timm.models import VisionTransformer, group_parameters
-from timm.models.vision_transformer import Attention
-from torch import nn
+from huggingface_hub import errors as hub
+from timm.models import group_parameters
+from torch.nn.modules.module import register_module_module_registration_hook
 
-from lesion_audit.base.errors import AuditError, suggestion
+from lesion_audit.base.errors import AuditError, listing, suggestion
 from lesion_audit.data.photos import SIDE
+from lesion_audit.vision.describing import GRID, last_features, normalized
+from lesion_audit.vision.devices import chosen_device
 
-EXACT_GELU = {repr(nn.GELU()), repr(GELU())}
+ON_HUB, IN_FOLDER = ("hf-hub:", "hf_hub:"), "local-dir:"
+HEADS = {"head", "head_dist", "fc", "classifier", "aux_head", "AuxLogits"}
+TRANSFORMERS = ["vision_transformer", "vision_transformer_hybrid", "deit", "eva", "vitamin"]
+_LOADING = Lock()
 
 
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+def short_name(name: str) -> str:
+    """For tables and file names: `resnet18.a1_in1k` gives `resnet18`, `hf-hub:org/x` `org_x`."""
+    if name.startswith(ON_HUB):
+        return re.sub(r"[^\w-]", "_", name.partition(":")[2])
+    if name.startswith(IN_FOLDER):
+        return re.sub(r"[^\w-]", "_", Path(name.removeprefix(IN_FOLDER)).name)
+    return name.partition(".")[0]
 
 
-def best_dtype(device: torch.device) -> torch.dtype:
-    """bf16 where the hardware has it; emulated, it is slower than fp32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
+def check(name: str, file: Path | None = None) -> None:
+    """Refuse what is known to fail without a download: the device, the name, the file."""
+    chosen_device()
+    _check_names(name, file)
+    if name.startswith(ON_HUB):
+        return
+    if file or name.startswith(IN_FOLDER):
+        load_backbone(name, file)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+        _check_design(name, _options(name))
 
 
 def load_backbone(name: str, file: Path | None = None) -> Any:
-    """A pretrained network without its classifier, from the hub or from a local `file`."""
+    """A pretrained network without its classifier, from the hub or from a local `file`.
+
+    network = load_backbone("resnet18.a1_in1k")
+    """
+    _check_names(name, file)
+    options = _options(name)
+    try:
+        network = _pretrained(name, file, options)
+    except Exception as error:  # the hub's client and the readers of weights raise many kinds
+        _check_design(name, options)
+        raise _not_loaded(name, file, error) from error
+    _check_design(name, options, network)
+    return network
+
+
+def _check_names(name: str, file: Path | None) -> None:
+    if file and not file.is_file():
+        raise AuditError(f"The weights of {name} are not at {file}. Correct `weights`.")
+    if name.startswith((*ON_HUB, IN_FOLDER)):
+        return
+    published, architecture = timm.list_pretrained(), name.partition(".")[0]
     if not timm.is_model(name):
-        hint = suggestion(name, timm.list_models(pretrained=True))
-        raise AuditError(f"timm has no model '{name}'. {hint}")
-    options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": str(file)}} if file else {}
+        raise AuditError(f"timm has no model '{name}'. {suggestion(name, published)}")
     try:
         config = timm.models.get_pretrained_cfg(name)
-        if config and config.fixed_input_size and config.input_size[-1] != SIDE:
-            options["img_size"] = SIDE
-        return timm.create_model(name, pretrained=True, num_classes=0, **options).eval()
-    except Exception as error:  # the hub's client raises many kinds
+    except RuntimeError:
+        tagged = [each for each in published if each.startswith(f"{architecture}.")]
+        hint = suggestion(name, tagged)
+        raise AuditError(f"timm has no weights named '{name}'. {hint}") from None
+    if config and not config.has_weights and not file:
         raise AuditError(
-            f"Could not load the weights of {name} ({type(error).__name__}: {error}). Check the "
-            f"connection to huggingface.co, or name a local file under `weights` in the study file."
-        ) from error
-
-
-class PackedLinear(nn.Module):
-    """A linear layer laid out once for oneDNN, with any GELU after it in the same pass.
-
-    These are the operators that `torch.compile` would choose, without its need for a C++ compiler.
-    """
-
-    def __init__(self, layer: nn.Linear, gelu: bool = False) -> None:
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach())
-        self.bias, self.then = layer.bias, "gelu" if gelu else "none"
-
-    def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(
-            rows, self.packed, self.bias, self.then, [], "none"
+            f"timm has no pretrained weights for {name}. Choose another backbone, or name a file "
+            f"of your own under `weights` in the study file."
         )
 
 
-def speed_up_bf16_on_cpu(network: Any) -> None:
-    for module in list(network.modules()):
-        if hasattr(module, "fused_attn"):
-            module.fused_attn = False  # two plain products are quicker
-        kind = type(module)  # a subclass may read its layers' weights
-        if kind is Attention:
-            module.qkv, module.proj = PackedLinear(module.qkv), PackedLinear(module.proj)
-        elif kind is Mlp and hasattr(module.fc1, "in_features") and repr(module.act) in EXACT_GELU:
-            module.fc1, module.fc2 = PackedLinear(module.fc1, gelu=True), PackedLinear(module.fc2)
-            module.act = nn.Identity()
+def _options(name: str) -> dict[str, Any]:
+    """Vision transformers are rebuilt for our photos; `normalized` resizes photos for the rest."""
+    try:
+        published: Any = timm.create_model(name) if ":" in name else None
+    except Exception as error:
+        raise _not_loaded(name, None, error) from error
+    design = name if published is None else published.pretrained_cfg["architecture"]
+    resized = timm.models.is_model_in_modules(design, TRANSFORMERS)
+    return {"num_classes": 0, "img_size": SIDE} if resized else {"num_classes": 0}
 
 
-def for_inference(network: Any, device: torch.device, dtype: torch.dtype) -> None:
-    network.to(device, dtype, memory_format=torch.channels_last)
-    if device.type != "cpu":
-        return
-    if dtype == torch.bfloat16:
-        speed_up_bf16_on_cpu(network)
-    if platform.libc_ver()[0] == "glibc":
-        # It otherwise hands each large tensor back to the system, at up to half the speed.
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+def _check_design(name: str, options: dict[str, Any], network: Any = None) -> None:
+    """Pass a blank photo through the network, or through an untrained one of its design."""
+    try:
+        network = timm.create_model(name, **options).eval() if network is None else network
+        with torch.no_grad():
+            blank = normalized(np.zeros((1, SIDE, SIDE, 3), np.uint8), network)
+            side = last_features(network, blank)[1].shape[-1]
+    except Exception as error:
+        raise AuditError(
+            f"{name} cannot take colour photos of {SIDE} px ({_cause(error)}). "
+            f"Choose another backbone."
+        ) from error
+    if side < GRID:
+        raise AuditError(
+            f"{name} ends in no spatial map of at least {GRID} x {GRID}, which the audit needs for "
+            f"the regions of a photo. Choose another backbone."
+        )
+    forget_cached_biases(network)
+
+
+def forget_cached_biases(network: Any) -> None:
+    """LeViT and others keep their attention biases from the last pass, until told to train."""
+    network.train().eval()
+
+
+def _pretrained(name: str, file: Path | None, options: dict[str, Any]) -> Any:
+    """timm leaves at random whatever a file lacks, and does not say; torch's hooks do."""
+    overlay = (
+        {"file": str(file), "source": "", "custom_load": file.suffix == ".npz"} if file else {}
+    )
+    outcomes: dict[torch.nn.Module, Any] = {}
+    with _LOADING, ExitStack() as hooks:
+
+        def watch(module: torch.nn.Module, *_: object) -> None:
+            hooks.enter_context(module.register_load_state_dict_post_hook(outcomes.__setitem__))
+
+        hooks.enter_context(register_module_module_registration_hook(watch))
+        network = timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)
+    if network in outcomes:  # the reader of .npz files fails by itself
+        missing, unexpected = outcomes[network]
+        if missing:
+            raise ValueError(f"it lacks {listing(missing, 3)}")
+        if file:
+            _check_same_network(network, file, unexpected)
+    return network.eval()
+
+
+def _check_same_network(network: Any, file: Path, unexpected: list[str]) -> None:
+    """A deeper network's file has every layer that is needed, and timm resizes other patches."""
+    classifiers, first_layers = (
+        np.atleast_1d(network.pretrained_cfg.get(key) or []) for key in ("classifier", "first_conv")
+    )
+    heads = HEADS | {layer.partition(".")[0] for layer in classifiers}
+    if extra := [key for key in unexpected if key.partition(".")[0] not in heads]:
+        raise ValueError(f"it also holds {listing(extra, 3)}")
+    theirs, ours = timm.models.load_state_dict(str(file)), network.state_dict()
+    for key in {f"{layer}.weight" for layer in first_layers} & theirs.keys() & ours.keys():
+        if theirs[key].numel() != ours[key].numel():
+            raise ValueError(f"its {key} is of another size")
+
+
+def _not_loaded(name: str, file: Path | None, error: Exception) -> AuditError:
+    if file:
+        return AuditError(
+            f"{file} does not hold the weights of {name} ({_cause(error)}). Under `weights`, name "
+            f"the model.safetensors from that model's page on huggingface.co."
+        )
+    if name.startswith(IN_FOLDER):
+        advice = "Give the full path of a folder with a timm model's config.json and weights."
+    elif isinstance(error, hub.GatedRepoError):
+        advice = "Its authors restrict it: ask for access on huggingface.co, then set HF_TOKEN."
+    elif isinstance(error, hub.RepositoryNotFoundError | hub.RevisionNotFoundError):
+        advice = "huggingface.co has no such model, or it is private and needs HF_TOKEN."
+    elif isinstance(error, OSError) or not isinstance(error, _WRONG_CONTENT):
+        local = f"name a local copy of it as {IN_FOLDER}/path/to/folder"
+        if not name.startswith(ON_HUB):
+            local = "name a local file under `weights` in the study file"
+        advice = f"Check the connection to huggingface.co, or {local}."
+    else:
+        advice = f"What is published there does not load in timm {timm.__version__} at {SIDE} px."
+    return AuditError(f"Could not load {name} ({_cause(error)}). {advice}")
+
+
+_WRONG_CONTENT = (hub.EntryNotFoundError, KeyError, ValueError, RuntimeError, TypeError)
+
+
+def _cause(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    text = text if len(text) <= 200 else f"{text[:200]}..."
+    return text if type(error) is ValueError else f"{type(error).__name__}: {text}"
 
 
 def weights_digest(network: torch.nn.Module) -> str:
@@ -103,27 +194,16 @@ def weights_digest(network: torch.nn.Module) -> str:
     return hashed.hexdigest()
 
 
-def is_transformer(network: torch.nn.Module) -> bool:
-    return isinstance(network, VisionTransformer)
-
-
-def normalized(pixels: np.ndarray | torch.Tensor, network: Any) -> torch.Tensor:
-    """Photos as the network's input, by its own mean and std, in channels-last memory."""
-    weight = next(network.parameters())
-    mean, std = (
-        255 * torch.tensor(network.pretrained_cfg[key], device=weight.device)
-        for key in ("mean", "std")
-    )
-    batch = (torch.as_tensor(pixels).to(weight.device) - mean) / std
-    return batch.to(weight.dtype).permute(0, 3, 1, 2)
-
-
 def unfreeze(network: Any, blocks: int) -> None:
     """Let the last `blocks` blocks and what follows them learn; -1 for every layer.
 
     The network stays in evaluation mode, so batch statistics keep their pretrained values.
     """
-    groups = list(group_parameters(network, network.group_matcher()).values())
+    if hasattr(network, "group_matcher"):
+        groups = list(group_parameters(network, network.group_matcher()).values())
+    else:  # CAFormer, PiT: by the numbers in their names, as in stages.3.blocks.1
+        names = [name for name, _ in network.named_parameters()]
+        groups = [list(same) for _, same in groupby(names, lambda n: re.findall(r"\.\d+", n)[:2])]
     has_tail = not any(re.search(r"\.\d+\.", name) for name in groups[-1])
     learning = {
         name for group in groups[0 if blocks < 0 else -blocks - has_tail :] for name in group

@@ -9,8 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from lesion_audit.data.photos import SIDE
-from lesion_audit.vision import backbones
-from lesion_audit.vision.features import as_map, grid_tokens
+from lesion_audit.vision.describing import (
+    as_map,
+    grid_tokens,
+    is_transformer,
+    last_features,
+    normalized,
+)
 from lesion_audit.vision.training import Trained
 
 
@@ -19,7 +24,7 @@ class Explainer:
 
     def __init__(self, backbone: Any) -> None:
         self.backbone, self.tap = backbone.requires_grad_(False), nn.Identity()
-        self.transformer = backbones.is_transformer(backbone)
+        self.transformer = is_transformer(backbone)
         if self.transformer:
             # The last block's input, from which gradients reach the output by every route.
             backbone.blocks[-1].register_forward_pre_hook(self._tap_tokens)
@@ -28,30 +33,23 @@ class Explainer:
         return self.tap(feature_map.detach().requires_grad_())  # nothing earlier needs gradients
 
     def _tap_tokens(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        patches = self._tapped(as_map(inputs[0], self.backbone)).flatten(2).mT
+        patches = self._tapped(as_map(inputs[0])).flatten(2).mT
         return torch.cat([inputs[0][:, : -patches.shape[1]], patches], 1), *inputs[1:]
 
     def _logits(self, batch: Tensor, trained: Trained) -> Tensor:
-        final = as_map(self.backbone.forward_features(batch.detach()), self.backbone)
-        logits = trained.logits(grid_tokens(final if self.transformer else self._tapped(final)))[
-            0, 0
-        ]
+        _, final = last_features(self.backbone, batch.detach())
+        regions = grid_tokens(final if self.transformer else self._tapped(final))
+        logits = trained.logits(regions)[0, 0]
         return logits - logits.mean(1, keepdim=True)  # only differences between classes matter
 
     def probabilities(self, pixels: np.ndarray, trained: Trained) -> np.ndarray:
         with torch.no_grad():
-            return (
-                self._logits(backbones.normalized(pixels, self.backbone), trained)
-                .softmax(1)
-                .numpy()
-            )
+            return self._logits(normalized(pixels, self.backbone), trained).softmax(1).numpy()
 
     def maps(self, pixels: np.ndarray, trained: Trained, classes: np.ndarray) -> np.ndarray:
         """For each photo, the evidence for its class at each pixel; negative is against."""
         grad_cam = LayerGradCam(lambda batch: self._logits(batch, trained), self.tap)
-        coarse: Any = grad_cam.attribute(
-            backbones.normalized(pixels, self.backbone), classes.tolist()
-        )
+        coarse: Any = grad_cam.attribute(normalized(pixels, self.backbone), classes.tolist())
         return interpolate(coarse.detach(), SIDE, mode="bilinear")[:, 0].numpy()
 
 

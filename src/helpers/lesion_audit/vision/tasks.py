@@ -1,5 +1,6 @@
 """Training jobs as cached joblib tasks, here or on a Dask cluster."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,16 +10,20 @@ from pathlib import Path
 
 import joblib
 
+from lesion_audit.base import hardware
 from lesion_audit.base.cache import code_digest, digest, package_digest
 from lesion_audit.base.errors import AuditError
 from lesion_audit.base.progress import progress
 from lesion_audit.data.study import Study
-from lesion_audit.vision.backbones import best_device
+from lesion_audit.vision.backbones import unfreeze
+from lesion_audit.vision.devices import best_dtype, chosen_device, label
 from lesion_audit.vision.networks import Head
+from lesion_audit.vision.recipe import FEATURE_CODE
 from lesion_audit.vision.training import Job, Trained, train
 
-MODULES = ["training", "networks", "features", "backbones", "alterations"]
-CODE = package_digest(*(f"*/{name}.py" for name in MODULES))
+CODE = digest(
+    package_digest("vision/training.py", "vision/networks.py"), code_digest(unfreeze), FEATURE_CODE
+)
 
 
 def together(seeds: int, arms: int, tuned: bool) -> list[tuple[list[int], list[int]]]:
@@ -30,17 +35,21 @@ def together(seeds: int, arms: int, tuned: bool) -> list[tuple[list[int], list[i
 
 def train_all(jobs: Sequence[Job], study: Study) -> list[Trained]:
     """Each job is saved as it ends, so an interrupted study resumes with the rest."""
-    task = joblib.Memory(study.cache / "fits", verbose=0).cache(_task, ignore=["job"])
-    code = digest(CODE, version("torch"), version("timm"), best_device().type)
+    task = joblib.Memory(study.cache / "fits", verbose=0).cache(_task, ignore=["job", "device"])
+    here = chosen_device()
+    code = digest(CODE, version("torch"), version("timm"), label(here, best_dtype(here)))
     shared = {id(job.pictures): job.pictures for job in jobs}  # tokens are slow to hash
     pictures = {key: joblib.hash(replace(each, cache=Path())) for key, each in shared.items()}
     keys = [digest(code, pictures[id(job.pictures)], _own_digest(job)) for job in jobs]
-    calls = [joblib.delayed(task)(key, job) for key, job in zip(keys, jobs, strict=True)]
+    device = os.environ.get(hardware.DEVICE_VARIABLE)  # a cluster's workers do not inherit it
+    calls = [joblib.delayed(task)(key, job, device) for key, job in zip(keys, jobs, strict=True)]
     with _workers(study.scheduler):
         finished = joblib.Parallel(batch_size=1, pre_dispatch="all", return_as="generator")(calls)
-        return [
-            result for _, result in zip(progress(jobs, "training", batch=1), finished, strict=True)
-        ]
+        counted = zip(progress(jobs, "training", batch=1), finished, strict=True)
+        results = [result for _, result in counted]
+    for used in sorted({result.hardware for result in results}):
+        hardware.record(used)
+    return results
 
 
 def _own_digest(job: Job) -> str:
@@ -52,8 +61,8 @@ def _own_digest(job: Job) -> str:
     return joblib.hash([weights, methods, job.head.seeds, job.schedule, *rows])
 
 
-def _task(key: str, job: Job) -> Trained:
-    return train(job)
+def _task(key: str, job: Job, device: str | None) -> Trained:
+    return train(job, device)
 
 
 @contextmanager

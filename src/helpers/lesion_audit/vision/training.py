@@ -13,8 +13,9 @@ from torch.nn.functional import one_hot
 from lesion_audit.base.progress import progress
 from lesion_audit.data.photos import Photos
 from lesion_audit.data.study import Study
-from lesion_audit.vision import backbones
-from lesion_audit.vision.features import describe, tokens
+from lesion_audit.vision import backbones, devices
+from lesion_audit.vision.describing import describe, mixed_precision, normalized
+from lesion_audit.vision.features import tokens
 from lesion_audit.vision.networks import Head
 
 
@@ -65,6 +66,7 @@ class Trained:
     centre: Tensor
     spread: Tensor
     tuned_tokens: Tensor | None  # of the test rows; a tuned backbone is too large to keep
+    hardware: str = ""  # the device and precision of its training
 
     def logits(self, tokens: Tensor, *codes: Tensor) -> Tensor:
         scaled = (tokens.float() - self.centre) / self.spread
@@ -98,6 +100,7 @@ class Network(nn.Module):
         self.centre = nn.Buffer(sample.mean((0, 1)))
         self.spread = nn.Buffer(spread.clamp(min=0.1 * float(spread.median()) + 1e-6))
         self.backbone: Any = None
+        self.dtype = devices.best_dtype(device) if pictures.blocks else torch.float32
         if pictures.blocks:
             self.backbone = backbones.load_backbone(pictures.backbone, pictures.weights)
             backbones.unfreeze(self.backbone, pictures.blocks)
@@ -108,9 +111,9 @@ class Network(nn.Module):
         if self.backbone is None:
             return torch.from_numpy(pictures.tokens[rows]).to(self.device).float()
         pixels = Photos(pictures.cache).pixels(pictures.keys[row] for row in rows.ravel())
-        dtype = backbones.best_dtype(self.device)
-        with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
-            described = describe(self.backbone, backbones.normalized(pixels, self.backbone))
+        backbones.forget_cached_biases(self.backbone)
+        with mixed_precision(self.device, self.dtype):
+            described = describe(self.backbone, normalized(pixels, self.backbone))
         return described[:, -pictures.tokens.shape[1] :].float().unflatten(0, rows.shape)
 
     def forward(self, rows: np.ndarray) -> Tensor:
@@ -132,15 +135,16 @@ class Network(nn.Module):
         return (by_class if costs is None else by_class * costs).sum(-1), hits.sum(2), truth.sum(2)
 
 
-def train(job: Job) -> Trained:
+def train(job: Job, device: str | None = None) -> Trained:
     """AdamW under a one-cycle schedule. Nothing couples the copies, so each trains as if alone."""
-    network, schedule = Network(job, backbones.best_device()), job.schedule
+    network, schedule = Network(job, devices.chosen_device(device)), job.schedule
     head = network.head
     groups = [{"params": list(head.parameters()), "lr": schedule.rate}]
     if network.backbone is not None:
         learning = [weight for weight in network.backbone.parameters() if weight.requires_grad]
         groups.append({"params": learning, "lr": schedule.backbone_rate})
-    optimizer = torch.optim.AdamW(groups, weight_decay=schedule.decay, fused=True)
+    fused = network.device.type != "mps"  # not in every PyTorch that we support
+    optimizer = torch.optim.AdamW(groups, weight_decay=schedule.decay, fused=fused)
     batches = -(-len(job.train) // schedule.batch)
     steps = schedule.epochs * batches
     rise_then_fall = torch.optim.lr_scheduler.LambdaLR(
@@ -167,7 +171,8 @@ def train(job: Job) -> Trained:
         with torch.no_grad():
             tuned = torch.cat([network.tokens(rows).cpu() for rows in _chunks(job.test)])
     optimizer.zero_grad()
-    return Trained(head.cpu(), network.centre.cpu(), network.spread.cpu(), tuned)
+    hardware = devices.label(network.device, network.dtype)
+    return Trained(head.cpu(), network.centre.cpu(), network.spread.cpu(), tuned, hardware)
 
 
 class EarlyStopping:
