@@ -29,10 +29,10 @@ test: $(READY) ## Run the tests; those on real data need [DATA=]
 lint: $(READY) ## Run ruff and mypy, and check the direction of imports and the notebook pairs
 	$(BIN)/ruff check . && $(BIN)/ruff format --check . && $(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/python .ci/check_pairs.py
+	$(BIN)/python .ci/pairs.py check
 
 pairs: $(READY) ## Bring each .py and .ipynb in step, and strip outputs
-	$(BIN)/jupytext --quiet --sync notebooks/*.py && $(BIN)/nbstripout notebooks/*.ipynb
+	@$(BIN)/python .ci/pairs.py sync
 
 bench: $(READY) ## Time the heavy steps beside their peers [DATA=]
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
@@ -51,5 +51,5 @@ ifeq ($(CONDA),)
 else
 	"$(CONDA)" env create --yes --prefix "$(CURDIR)/.venv" --file environment.yml
 endif
-	if [ -e .git ]; then $(BIN)/nbstripout --install; fi
+	if [ -e .git ]; then $(BIN)/python .ci/pairs.py install; fi
 	touch $@
