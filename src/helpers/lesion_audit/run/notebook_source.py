@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,29 @@ LACKS = {
     "tone": "ordered groups of skin tone",
     "external": "a second cohort",
 }
+# What the reference models learn from; a notebook makes those that the cohort can feed.
+INPUTS = {
+    "image": {"photos"},
+    "metadata": {"fields"},
+    "fusion": {"photos", "fields"},
+    "guarded_fusion": {"fields"},
+}
 
 # papermill cannot read an annotation with a dot or a quote in it, and so takes that parameter for
 # an unknown one. `sources` has refused those that really are.
 logging.getLogger("papermill").addFilter(
     lambda record: not record.getMessage().startswith("Passed unknown parameter")
 )
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What the tags of a notebook's parameters cell declare, for one study."""
+
+    makes: list[str] | None  # None if it saves predictions without naming the models
+    reads_predictions: bool
+    photos_or_fields: bool
+    complete_records: int
 
 
 def sources(study: Study) -> dict[str, Path]:
@@ -75,6 +93,22 @@ def left_out(source: Path, spec: StudySpec) -> bool:
     header = re.search(r"^# %%.*(?=\n# # )", source.read_text("utf-8"), flags=re.MULTILINE)
     needed = re.findall(r'"section-needs-(\w+)"', header[0]) if header else []
     return not offered(spec).issuperset(LACKS.keys() & needed)
+
+
+def contract(source: Path, spec: StudySpec) -> Contract:
+    text = source.read_text("utf-8")
+    header = "".join(re.findall(r'^# %%.*"parameters".*', text, flags=re.MULTILINE))
+    named = re.findall(r'"makes-([\w-]+)"', header)
+    makes = [name for name in named if INPUTS.get(name, set()) <= offered(spec)]
+    if "own-models" in makes:
+        makes = [name for name in [*makes, *spec.models] if name != "own-models"]
+    complete = re.search(r'"requires-(\d+)-complete-records"', header)
+    return Contract(
+        makes=None if not named and "save_predictions(" in text else makes,
+        reads_predictions='"reads-predictions"' in header,
+        photos_or_fields='"requires-photos-or-fields"' in header,
+        complete_records=int(complete[1]) if complete else 0,
+    )
 
 
 def supported(cells: list[Any], supports: set[str]) -> list[Any]:
