@@ -9,21 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from lesion_audit.base.errors import AuditError
+from lesion_audit.base.errors import AuditError, listing, require
 from lesion_audit.data import parsing
 from lesion_audit.data.loading import read_label
-from lesion_audit.data.schema import MOST_LEVELS
-from lesion_audit.run.table_options import cohort_block, cohort_spec
+from lesion_audit.run import column_guesses as guess
+from lesion_audit.run.table_options import cohort_block, cohort_spec, split_names
 
 UNKNOWN_WORDS = ["unk", "unknown", "not known", "?", "don't know"]
-ID_NAME = r"(?i)(^|[\W_])(u?u?id|mrn|\w*hash|url|file(name)?|path|name)([\W_]|$)|(?-i:[a-z]I[dD]$)"
-AFTER_DIAGNOSIS = (
-    r"(?i)biops|histo(?!ry)|patholog|diagnos|(^|_)dx|label|malignan|benign|confirm|treatment"
-)
-TONE_NAME = (
-    r"(?i)fit[sz]|(^|[\W_])(tone|fst|mst|ita)([\W_]|$)|skin.?(type|tone|colou?r)|phototype|monk"
-)
-SITE_NAME = r"(?i)^(data.?set|source|hospital|clinic|cent(er|re)|device|camera|split|fold)$"
+FEW_LEVELS = 12  # more may be names, which must reach neither the draft nor a report
 
 
 def write_draft(options: Namespace) -> None:
@@ -35,59 +28,63 @@ def write_draft(options: Namespace) -> None:
     options.file.parent.mkdir(parents=True, exist_ok=True)
     with options.file.open("x", encoding="utf-8") as file:
         file.write(text)
-    for name, reason in re.findall(r"# (.+): \w+ # left out: (.+)", text):
-        print(f"Left out of the inputs: {name}, because {reason}.")
-    print(
-        f"Wrote {options.file}. Read it, then run: lesion-audit reports "
-        f"{shlex.quote(str(options.file))}"
-    )
+    name = shlex.quote(str(options.file))
+    print(f"Wrote {options.file}. Read it, then run: lesion-audit reports {name}")
 
 
 def new_study(options: Namespace) -> str:
     block, sheet = cohort_block(options, options.table, options.file.parent)
     table, spec = sheet.cells, cohort_spec(block)
-    label = read_label(table, spec)
+    named = split_names(options.fields, list(table))
+    require(named, table, "column")
+    cohort_spec(block | {"fields": dict.fromkeys(named, "category")})  # refuses ids and the label
     columns = table.drop(columns=[*spec.label_columns, *spec.id_columns])
     markers = _present(columns, UNKNOWN_WORDS)
     gaps = _written_gaps(columns.apply(_without, words=markers))
     answers = columns.apply(lambda column: _without(column, markers + gaps.get(column.name, [])))
+    recode = {name: dict.fromkeys(words, "") for name, words in gaps.items()}
+    meaning = guess.meanings(answers)
     subgroups = block.pop("subgroups", {})
 
+    if not spec.patient_id:
+        lesions = table[spec.lesion_id] if spec.lesion_id else pd.Series("", table.index)
+        candidates = [name for name in answers if name not in [*named, *subgroups]]
+        if patient := _patient_id(guess.patient_columns(answers, meaning, candidates, lesions)):
+            block["patient_id"], answers = patient, answers.drop(columns=patient)
+    wanted = [n for n in answers if n in named or meaning.get(n) in guess.INPUTS]
+    for name in (n for n in wanted if guess.is_tick_box(table[n])):
+        recode[name], answers[name] = {"": "no"}, answers[name].replace("", "no")
+    label = _without(read_label(table, spec), markers)
+    fields = _fields(answers[label != ""], meaning, label[label != ""], spec.malignant)
+    inputs = [name for name in wanted if name in named or not fields[name][1]]
+    _tell(inputs, wanted, fields)
+
     lines = [
-        "# Drafted by `lesion-audit new`. Check each guess; `lesion-audit check` shows the effect."
-    ]
-    lines += [
+        "# Drafted by `lesion-audit new`. Check each guess; `lesion-audit check` shows the effect.",
         f"title: {_yaml(options.file.stem)}",
         'credit: "" # whose data these are, for the foot of each page',
+        "# public: false # true shows small groups too, for data that are published already",
         "",
         "cohort:",
+        *(f"  {key}: {_yaml(value)}" for key, value in block.items()),
+        f"  # The classes are {_yaml(parsing.natural_order(set(label) - {''}))}.",
     ]
-    lines += [f"  {key}: {_yaml(value)}" for key, value in block.items()]
-    lines.append(
-        f"  # The classes are {_yaml(parsing.natural_order(set(_without(label, markers)) - {''}))}."
-    )
     if "photos" in block:
         lines.append("  allow_missing_photos: false # true leaves out rows with no readable photo")
     if "lesion_id" in block:
         lines.append("  one_case_a_lesion: false # true pools a lesion's photos and scores it once")
     lines.append(f"  unknown: {_yaml(markers)} # answers that mean 'not known'")
-    if gaps:
-        lines.append(
-            "  recode: # read as empty cells; remove a line where the word is a real answer"
-        )
-        lines += [f"    {_yaml(n)}: {_yaml(dict.fromkeys(words, ''))}" for n, words in gaps.items()]
-    fields = [_field_line(name, answers[name], label) for name in answers]
-    used = [n for n, line in zip(answers, fields, strict=True) if not line.lstrip().startswith("#")]
-    has_fields = bool(used)
-    lines += [
-        "  fields:"
-        + ("" if has_fields else " {}")
-        + " # model inputs: number, category or boolean",
-        *fields,
-    ]
-    groups = list(_subgroup_lines(answers, subgroups))
-    has_groups = any(not line.lstrip().startswith("#") for line in groups)
-    lines += ["  subgroups:" + ("" if has_groups else " {}"), *groups]
+    if recode:
+        lines.append("  recode: # words for an empty cell, and empty tick boxes; check each line")
+        lines += [f"    {_yaml(name)}: {_yaml(changes)}" for name, changes in recode.items()]
+    lines.append(f"  fields:{'' if inputs else ' {}'} # model inputs: number, category or boolean")
+    lines += [f"    {_yaml(name)}: {fields[name][0]}" for name in inputs]
+    if len(inputs) < len(fields):
+        lines.append("    # Left out. Add only what is known before the diagnosis.")
+    for name, (kind, objection) in fields.items():
+        if name not in inputs:
+            lines.append(f"    # {_yaml(name)}: {kind}" + (f" # {objection}" if objection else ""))
+    lines += _subgroup_lines(answers, meaning, subgroups)
     lines += ["", "# Every group must reach both for the model to pass. Set your own."]
     lines += ["release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6}", ""]
     if "photos" in block:
@@ -97,8 +94,8 @@ def new_study(options: Namespace) -> str:
             "views: [{}, {rotation: 180, zoom: 1.6}]",
             "",
         ]
-    complete = (answers[used] != "").all(axis=1).sum()
-    lines += ["notebooks:", *_notebook_lines("photos" in block, has_fields, complete)]
+    complete = (answers[inputs] != "").all(axis=1).sum()
+    lines += ["notebooks:", *_notebook_lines("photos" in block, bool(inputs), complete)]
     return "\n".join(lines) + "\n"
 
 
@@ -128,7 +125,7 @@ def _written_gaps(table: pd.DataFrame) -> dict[str, list[str]]:
     """
     marked = {name: parsing.among(column, parsing.MISSING_WORDS) for name, column in table.items()}
     marked = {name: rows for name, rows in marked.items() if rows.any()}
-    certain = [n for n, rows in marked.items() if _kind(table[n][~rows]) != "category"]
+    certain = [n for n, rows in marked.items() if guess.kind(table[n][~rows]) != "category"]
     gappy = pd.DataFrame({name: marked[name] for name in certain}, table.index).any(axis=1)
     return {
         n: sorted(set(table[n][rows])) for n, rows in marked.items() if gappy[rows].mean() > 0.9
@@ -139,94 +136,81 @@ def _without(column: pd.Series, words: list[str]) -> pd.Series:
     return column.mask(parsing.among(column, words), "")
 
 
-def _kind(column: pd.Series) -> str:
-    if parsing.is_boolean(column):
-        return "boolean"
-    # Mostly numbers is enough: the rest are then refused by name, not taken as categories.
-    filled = column[column != ""]
-    mostly = filled.str.fullmatch(parsing.NUMBER).mean() > 0.8
-    return "number" if mostly and filled.nunique() > 7 else "category"
-
-
-def _field_line(name: str, column: pd.Series, label: pd.Series) -> str:
-    kind = _kind(column)
-    line = f"{_yaml(name)}: {kind}"
-    if reason := _reason_to_leave_out(name, parsing.canonicals(column), kind, label):
-        return f"    # {line} # left out: {reason}"
-    return f"    {line}"
-
-
-def _reason_to_leave_out(name: str, column: pd.Series, kind: str, label: pd.Series) -> str | None:
-    filled = column[column != ""]
-    if filled.nunique() < 2:
-        return "it never varies"
-    if re.search(ID_NAME, name) or (
-        filled.is_unique and len(filled) > 30 and filled.str.isdecimal().all()
-    ):
-        return "it looks like an id"
-    if kind == "category" and filled.nunique() > min(MOST_LEVELS, max(len(filled) / 2, 10)):
-        return "it looks like free text, a date or an id"
-    if re.search(AFTER_DIAGNOSIS, name):
-        return "its name suggests that it follows from the diagnosis"
-    if re.search(SITE_NAME, name):
-        return "it says where a row came from, not what the lesion is"
-    if _settles(filled, label[filled.index]):
-        return "it gives the label away"
+def _patient_id(found: list[guess.PatientColumn]) -> str | None:
+    """The column that is surely the patient's id. Any that only may be is pointed out."""
+    if found and found[0].certain:
+        print(f"Taking the column '{found[0].name}' as the patient id: {found[0].evidence}.")
+        return found[0].name
+    for name, evidence, _ in found[:3]:
+        print(
+            f"The column '{name}' may be the patient id: {evidence}. If it is, add `patient_id: "
+            f"{_yaml(name)}` under cohort, or a patient will be both trained and tested on."
+        )
     return None
 
 
-def _settles(column: pd.Series, label: pd.Series) -> bool:
-    """Whether some class can be read off the column almost perfectly."""
-    if column.str.fullmatch(parsing.NUMBER).all() and column.nunique() > 20:
-        column = pd.qcut(column.str.replace(",", ".").astype(float), 20, duplicates="drop")
-    counts = pd.crosstab(column, label)
-    counts = counts.loc[:, counts.sum() >= 20]
-    if counts.shape[1] < 2:
-        return False
-    own = counts / counts.sum()
-    rest = counts.rsub(counts.sum(axis=1), axis=0)
-    return bool((own - rest / rest.sum()).clip(lower=0).sum().max() >= 0.9)
+def _fields(
+    answers: pd.DataFrame, meaning: dict[str, str], label: pd.Series, malignant: list[str]
+) -> dict[str, tuple[str, str | None]]:
+    """Each column's kind, and any reason not to make it an input."""
+    cancer = parsing.among(label, malignant)
+    kinds = {name: guess.kind(answers[name], meaning.get(name, "")) for name in answers}
+    return {
+        n: (kind, guess.objection(answers[n], kind, label, cancer)) for n, kind in kinds.items()
+    }
 
 
-def _subgroup_lines(answers: pd.DataFrame, asked: dict[str, Any]) -> Iterator[str]:
-    for name, subgroup in asked.items():
-        yield f"    {_yaml(name)}: {_yaml(subgroup)}"
+def _tell(inputs: list[str], wanted: list[str], fields: dict[str, tuple[str, str | None]]) -> None:
+    print(f"Inputs: {listing(inputs, 40) or 'no column'}.")
+    for name in wanted:
+        if (objection := fields[name][1]) and name in inputs:
+            print(f"{name} is an input as you asked, although {objection}.")
+        elif objection:
+            print(f"Left out: {name}, because {objection}.")
+    if rest := [name for name in fields if name not in wanted]:
+        print(f"Left out unless --fields names them: {listing(rest, 40)}.")
+
+
+def _subgroup_lines(
+    answers: pd.DataFrame, meaning: dict[str, str], asked: dict[str, Any]
+) -> Iterator[str]:
+    subgroups, notes = dict(asked), []
     for name, column in answers.items():
-        if re.search(TONE_NAME, name):
-            levels = parsing.natural_order(set(parsing.categories(column)) - {""})
-            yield f"    # {_yaml(name)} looks like skin tone, with the values {_yaml(levels[:20])}."
-            yield "    # Scales run both ways, so sort the values yourself, lightest group first."
+        levels = parsing.natural_order(set(column) - {""})
+        few = 0 < len(levels) <= FEW_LEVELS
+        if meaning.get(name) == "tone":
+            values = f", with the values {_yaml(levels)}" if few else ""
             groups: dict[str, list[str]] = {"light": [], "moderate": [], "dark": []}
-            yield f"    # tone: {_yaml({'column': name, 'groups': groups})}"
-            if name not in asked and len(levels) <= 12:
-                yield f"    {_yaml(f'{name} as recorded')}: {_yaml({'column': name})}"
-        elif name in asked:
-            continue
-        elif re.fullmatch(r"(?i)sex|gender|race|ethnicity", name):
-            yield f"    {_yaml(name)}: {_yaml({'column': name})}"
-        elif re.match(r"(?i)age([\W_]|$)", name) and _kind(column) == "number":
-            yield f"    {_yaml(name)}: {_yaml({'column': name, 'bins': [45, 60, 75]})}"
+            notes += [
+                f"{_yaml(name)} looks like skin tone{values}.",
+                "Scales run both ways, so sort the values yourself, lightest group first.",
+                f"tone: {_yaml({'column': name, 'groups': groups})}",
+            ]
+            if few and name not in asked:
+                subgroups[f"{name} as recorded"] = {"column": name}
+        elif meaning.get(name) == "age" and guess.kind(column, "age") == "number":
+            subgroups.setdefault(name, {"column": name, "bins": [45, 60, 75]})
+        elif meaning.get(name) in ("age", "sex", "race") and few:
+            subgroups.setdefault(name, {"column": name})
+    yield "  subgroups:" if subgroups else "  subgroups: {}"
+    yield from (f"    {_yaml(name)}: {_yaml(each)}" for name, each in subgroups.items())
+    yield from (f"    # {note}" for note in notes)
 
 
 def _notebook_lines(photos: bool, fields: bool, complete: int) -> Iterator[str]:
-    notebooks = {
-        "01_data_profile": (True, ""),
-        "02_feature_randomization": (
-            photos and fields and complete >= 200,
-            "photos, and 200 records with no blank",
-        ),
-        "03_fusion_vs_image": (photos or fields, "photos or fields"),
-        "04_missingness_sweep": (photos and fields, "photos and fields"),
-        "05_subgroup_breakdown": (photos or fields, "a model to audit"),
-        "06_rebalancing": (photos or fields, "photos or fields"),
-        "07_cost_aware_training": (
-            False,
-            "photos, and a subgroup named tone with its groups in order",
-        ),
-        "08_robustness_saliency": (
-            False,
-            "photos, and a subgroup named tone with its groups in order",
-        ),
+    either = None if photos or fields else "photos or fields"
+    both = None if photos and fields else "photos and fields"
+    records = None if complete >= 200 else "200 records with no blank"
+    tone = "photos, and a subgroup named tone with its groups in order"
+    lacking = {
+        "01_data_profile": None,
+        "02_feature_randomization": both or records,
+        "03_fusion_vs_image": either,
+        "04_missingness_sweep": both,
+        "05_subgroup_breakdown": either,
+        "06_rebalancing": either,
+        "07_cost_aware_training": tone,
+        "08_robustness_saliency": tone,
     }
-    for name, (supported, needs) in notebooks.items():
-        yield f"  {name}:" if supported else f"  # {name}: # needs {needs}"
+    for name, needs in lacking.items():
+        yield f"  # {name}: # needs {needs}" if needs else f"  {name}:"
