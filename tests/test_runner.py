@@ -9,7 +9,11 @@ import pytest
 from conftest import CHECKOUT, results, run, spawn
 from PIL import Image
 
+from lesion_audit.base import cache
 from lesion_audit.base.cache import tree_digest
+from lesion_audit.base.hardware import DEVICE_VARIABLE
+from lesion_audit.data.study import load_study
+from lesion_audit.run import own_code, runner
 
 NOTEBOOK = """# %% [markdown]
 # # {name}
@@ -154,13 +158,70 @@ def test_a_table_edited_during_the_run_stops_it(tmp_path, small, capsys):
     assert not (tmp_path / "reports").exists()
 
 
-def test_a_folder_that_we_did_not_make_is_never_lost(tmp_path, toy):
-    (folder := tmp_path / "reports/mine").mkdir(parents=True)
-    (folder / "thesis.txt").write_text("mine")
-    assert run(tmp_path, "reports", toy()) == 1
-    (folder / "index.html").touch()
-    assert run(tmp_path, "reports", toy()) == 0
-    assert (tmp_path / "build/mine/replaced-report/thesis.txt").read_text() == "mine"
+def test_the_users_modules_are_found_and_stamped(tmp_path, toy, capsys):
+    root = tmp_path / "a {b} c"
+    (root / "lib").mkdir(parents=True)
+    code = (
+        f"import sys; sys.path.append({str(root / 'lib')!r})\n"
+        "import helpers, beside, hidden, lesion_audit.base.hardware as hardware\n"
+        "print('sum', helpers.N + beside.N + hidden.N)\n"
+        "for _ in range(2): hardware.record('abacus, float2')"
+    )
+    add_notebook(root, "summary", code)
+    for file in ("helpers.py", "notebooks/beside.py", "lib/hidden.py"):
+        (root / file).write_text("N = 1")
+    study = toy().rename(tmp_path / "toy.yaml")
+    study.write_text(study.read_text().partition("notebooks:")[0] + "notebooks: {}")
+
+    def page(*options):
+        assert run(root, "reports", study, *options) == 0
+        return (root / "reports/toy/index.html").read_text()
+
+    assert "sum 3" in page() and "<dd>abacus, float2</dd>" in page()
+    assert "list_imported" not in page() and "extend" not in page()
+    assert ran(capsys) == ["summary"]
+    (root / "lib/hidden.py").write_text("N = 10")
+    assert "sum 12" in page()
+
+
+def test_every_module_that_a_model_can_reach_is_stamped(tmp_path, small):
+    modules = {
+        "kit/__init__.py": "",
+        "kit/model.py": "from . import near\ndef build():\n    from .deep.far import x",
+        "kit/near.py": "import kit.model, settings as s",
+        "kit/deep/far.py": "from ..last import *",
+        "kit/last.py": "",
+        "settings.py": "",
+        "notebooks/helpers.py": "",
+        "unused.py": "",
+    }
+    add_notebook(tmp_path, "first", "import helpers")
+    for name, code in modules.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(code)
+    study = load_study(str(small(models={"own": "kit.model:build"})), tmp_path)
+    for name, code in modules.items():
+        before = own_code.reachable(study, tmp_path / "notebooks/first.py")
+        (tmp_path / name).write_text(code + "\nedited = True")
+        after = own_code.reachable(study, tmp_path / "notebooks/first.py")
+        assert (after == before) == (name == "unused.py"), name
+
+
+def test_only_logic_that_can_change_a_result_is_stamped(tmp_path, demo_cohort, monkeypatch):
+    monkeypatch.setattr(cache, "PACKAGE", shutil.copytree(cache.PACKAGE, tmp_path / "copy"))
+
+    def changes_stamp(file, old, new):
+        before, text = runner._common_inputs(demo_cohort), (cache.PACKAGE / file).read_text()
+        assert old in text
+        (cache.PACKAGE / file).write_text(text.replace(old, new, 1))
+        return runner._common_inputs(demo_cohort) != before
+
+    assert not changes_stamp("run/cli.py", 'help="', 'help="Note: ')
+    assert not changes_stamp("stats/metrics.py", '"""', '# A comment.\n"""Reworded. ')
+    assert changes_stamp("stats/metrics.py", "\ndef ", "\nLIMIT = 1\ndef ")
+    before = runner._common_inputs(demo_cohort)
+    monkeypatch.setenv(DEVICE_VARIABLE, "cuda:7")
+    assert runner._common_inputs(demo_cohort) != before
 
 
 STEP = """

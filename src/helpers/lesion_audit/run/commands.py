@@ -1,11 +1,13 @@
 """What each `lesion-audit` subcommand does."""
 
 import argparse
-import json
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from lesion_audit.base.cache import file_digest, rebuilding
 from lesion_audit.base.errors import AuditError
 from lesion_audit.data.study import Study, available, load_study, shipped
 
@@ -79,7 +81,8 @@ def check(options: argparse.Namespace) -> None:
     """Read a study's cohort and print its counts, or say why the study cannot run."""
     from lesion_audit.run.checking import check_study
 
-    check_study(load_study(options.study, Path.cwd(), options.data))
+    study = load_study(options.study, Path.cwd(), options.data)
+    rebuilding(lambda: check_study(study))
 
 
 def fetch(options: argparse.Namespace) -> None:
@@ -122,18 +125,41 @@ def audit(options: argparse.Namespace) -> int:
     name = options.name or options.file.stem
     if not re.fullmatch(r"\w[^/\\:]*", name):
         raise AuditError(f"'{name}' cannot name a folder. Give another with --name.")
-    file = Path("build", name, f"{name}.yaml")
-    if name in ["cache", *available("params", "*.yaml", Path.cwd())] or (
-        Path("reports", name).exists() and not file.exists()
-    ):
+    if name in ["cache", *available("params", "*.yaml", Path.cwd())]:
         raise AuditError(f"'{name}' is the name of another report. Give another with --name.")
-    text = audit_study(options, file)
-    if file.exists() and not options.name:
-        tables = {json.loads(each)["cohort"]["table"] for each in (text, file.read_text("utf-8"))}
-        if len(tables) > 1:
-            raise AuditError(f"The report '{name}' is of another file. Give this one a --name.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text, "utf-8")
-    study = load_study(str(file), Path.cwd())
-    print(f"{name}:", flush=True)
-    return _conclude([study], [run_study(study)], options.strict)
+    file = Path("build", name, f"{name}.yaml")
+    with _audit_file(name, audit_study(options, file)):
+        study = load_study(str(file), Path.cwd())
+        print(f"{name}:", flush=True)
+        page = run_study(study)
+    return _conclude([study], [page], options.strict)
+
+
+@contextmanager
+def _audit_file(name: str, text: str) -> Iterator[None]:
+    """Write an audit's study file, and put back what was there unless the block succeeds."""
+    from lesion_audit.run.ledger import Ledger
+
+    ledger = Ledger(Path.cwd().resolve(), name)
+    file, content = ledger.audit_file, text.encode()
+    before = file.read_bytes() if file.exists() else None
+    if before and before != content and not ledger.untouched(file):
+        if not ledger.audited_table():
+            raise AuditError(f"{file} is not an audit's. Give this one another name with --name.")
+        ledger.keep([file], "replaced-audit")
+    first = not ledger.build.exists()
+    ledger.build.mkdir(parents=True, exist_ok=True)
+    still_ours = [file_digest(file)] if ledger.untouched(file) else []
+    file.write_bytes(content)
+    ledger.files[file] = [*still_ours, file_digest(file)]
+    ledger.save()
+    try:
+        yield
+    except BaseException:
+        if before is None:
+            file.unlink()
+        else:
+            file.write_bytes(before)
+        if first and {path.name for path in ledger.build.iterdir()} <= {".lock", "published"}:
+            shutil.rmtree(ledger.build)
+        raise

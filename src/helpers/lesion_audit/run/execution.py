@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lesion_audit.base.cache import DamagedCache
 from lesion_audit.base.errors import AuditError
+from lesion_audit.base.hardware import LOG_VARIABLE
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.report.steps import RUN_VARIABLE, Step
+from lesion_audit.run import own_code
 from lesion_audit.run.notebook_source import supported
 
 KERNEL_ENVIRONMENT = {
@@ -27,9 +30,10 @@ def execute(
     step: Step,
     earlier: Sequence[Step],
     full: bool = False,
-) -> None:
+) -> dict[str, list[str]]:
     """Run the notebook into `step`, or raise with the cause and where the whole log is.
 
+    Returns the `hardware` that its networks ran on, and the user's files that it `imported`.
     A `full` run is for the owner of the data: its page withholds nothing.
     """
     import jupytext  # these take a second to import, which a run with nothing to do is spared
@@ -37,8 +41,14 @@ def execute(
     import papermill
 
     study, notebook = cohort.study, jupytext.read(source)
-    notebook.cells = supported(notebook.cells, supports)
-    nbformat.write(notebook, step.executed)
+    hardware, imported = step.folder / "hardware.log", step.folder / "imported.json"
+    hardware.touch()
+    # The user's folders come last, so that a file such as select.py shadows nothing.
+    search = [str(folder) for folder in own_code.folders(study)]
+    first = f"__import__('sys').path.extend({search!r})"
+    last = f"from {own_code.__name__} import list_imported; list_imported({str(imported)!r})"
+    cell = nbformat.v4.new_code_cell
+    notebook.cells = [cell(first), *supported(notebook.cells, supports), cell(last)]
     run: dict[str, Any] = {
         "file": study.file,
         "root": study.root,
@@ -49,22 +59,24 @@ def execute(
     run |= {"inputs": cohort.inputs_digest, "full": full}
     context = json.dumps(run, default=str)
     before = os.environ.copy()
-    os.environ.update(KERNEL_ENVIRONMENT | {RUN_VARIABLE: context})
+    os.environ.update(KERNEL_ENVIRONMENT | {RUN_VARIABLE: context, LOG_VARIABLE: str(hardware)})
     log = study.build / "logs" / f"{source.stem}.log"
     try:
         done = papermill.execute_notebook(
-            step.executed,
-            step.executed,
+            notebook,
+            None,  # papermill would format the braces in a path
             {"study": study.name} | study.spec.notebooks.get(source.stem, {}),
             kernel_name="python3",
             language="python",
-            cwd=step.folder,  # empty, so no helpers.py of the user's can shadow the package
+            cwd=step.folder,
             progress_bar={"desc": f"  {source.stem}", "leave": False, "disable": None},
             request_save_on_cell_execute=False,
             stderr_file=sys.stderr,
             extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
         )
     except papermill.PapermillExecutionError as error:
+        if error.ename == DamagedCache.__name__:
+            raise DamagedCache(error.evalue) from None
         cause = error.evalue if error.ename == "AuditError" else f"{error.ename}: {error.evalue}"
         raise _failure(log, cause, "\n".join(error.traceback)) from None
     except RuntimeError as error:  # the kernel died
@@ -75,6 +87,16 @@ def execute(
     # papermill counts sys.exit(0) as success, and Ctrl-C too.
     if any(cell.metadata.papermill["status"] != "completed" for cell in done.cells):
         raise _failure(log, "it was stopped before its last cell.", "")
+    done.cells = done.cells[1:-1]
+    del done.metadata["papermill"]  # it holds a second copy of the notebook
+    nbformat.write(done, step.executed)
+    used = {
+        "hardware": sorted(set(hardware.read_text("utf-8").splitlines())),
+        "imported": json.loads(imported.read_bytes()),
+    }
+    hardware.unlink()
+    imported.unlink()
+    return used
 
 
 def _failure(log: Path, cause: str, traceback: str) -> AuditError:
