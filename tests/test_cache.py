@@ -30,7 +30,8 @@ def test_damage_anywhere_in_a_store_is_rebuilt(tmp_path, damage):
 
 def test_arrays_that_a_caller_counts_on_are_not_lost_in_silence(tmp_path):
     cached(path := tmp_path / "a.sqlite")
-    assert (store := ArrayStore(path)).missing(ARRAYS) == []
+    store = ArrayStore(path)
+    assert store.missing(ARRAYS) == []
     path.write_text("garbage " * 100)
     with pytest.raises(DamagedCache):
         store.write({"more": np.ones(1)})

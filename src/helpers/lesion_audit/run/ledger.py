@@ -125,5 +125,6 @@ class Ledger:
 def _own_page(path: Path) -> str:
     """The text of a page that we wrote under this very name, or else nothing."""
     text = html.unescape(path.read_text("utf-8", "replace")) if path.is_file() else ""
-    ours = '<nav aria-label="Pages">' in text and f'"{path.name}" aria-current="page"' in text
+    link = re.search(r'<a [^>]*aria-current="page"[^>]*>', text)
+    ours = '<nav aria-label="Pages">' in text and link and f'href="{path.name}"' in link[0]
     return text if ours else ""
