@@ -1,13 +1,17 @@
 """Tables as people save them give the same cohort, or a refusal that names the place."""
 
+import re
+import tracemalloc
+
 import pandas as pd
 import pytest
 from conftest import write_study
 from openpyxl import Workbook
+from ruamel.yaml import YAML
 
 from lesion_audit.base.errors import AuditError
 from lesion_audit.data.study import load_study
-from lesion_audit.data.table_files import read_csv, write_csv
+from lesion_audit.data.table_files import MOST_ROWS, read_csv, write_csv
 from lesion_audit.load import load_cohort
 
 CLEAN = """id,patient,dx,size,itch,tone,site
@@ -87,8 +91,13 @@ def test_a_workbook_gives_the_same_cohort(load, tmp_path):
     [
         ("4.25", "4-Feb", ["t.csv", "'size'", "line 5", "4-Feb"]),
         ("4.25", '"4,250"', ["comma", "line 5"]),
-        ("4.25", "NA", ["cohort.blank", "line 5"]),
+        ("4.25", "NA", ["cohort.recode", "line 5"]),
         ("True", "often", ["'itch'", "line 2", "often"]),
+        (",6,", ",01. Mai,", ["'tone'", "dates", "line 5"]),
+        (",6,", ",02.lut,", ["'tone'", "dates", "line 5"]),
+        ("4.25", "4%", ["no % among percentages"]),
+        ("4.25", "1e999", ["too large", "line 5"]),
+        ("004", "001.JPG", ["more than once", "line 5"]),
         ("leg", "#N/A", ["error code", "line 4"]),
         ("004", "001", ["more than once", "line 5"]),
         (",9,", ",,", ["'patient'", "line 5"]),
@@ -111,9 +120,70 @@ def test_every_faulty_column_is_named_at_once(load):
         load(CLEAN.replace("4.25", "x").replace("True", "y?"))
 
 
-def test_another_encoding_is_refused_with_the_remedy(load):
-    with pytest.raises(AuditError, match="CSV UTF-8"):
-        load(CLEAN.replace("leg", "pé").encode("cp1252"))
+@pytest.mark.parametrize(("encoding", "separator"), [("cp1252", ";"), ("utf-16", "\t")])
+def test_excels_plain_csv_and_unicode_text_are_read(load, encoding, separator):
+    text = CLEAN.replace("leg", "pé – são").replace(",", separator).replace("\n", "\r\n")
+    assert load(text.encode(encoding)).fields["site"][2] == "pé – são"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "told"),
+    [
+        ("t.xls", b"\xd0\xcf\x11\xe0" + bytes(500), r"\.xls file, which is not read"),
+        ("t.xlsx", b"\xd0\xcf\x11\xe0" + bytes(500), "password-protected"),
+        ("t.parquet", b"PAR1\x15\x04", r"\.parquet file, which is not read"),
+        ("t.ods", b"PK\x03\x04", r"\.ods file, which is not read"),
+        ("t.xlsx", b"PK\x03\x04 cut short", "not a readable workbook"),
+    ],
+)
+def test_another_format_is_refused_by_name(load, name, content, told):
+    with pytest.raises(AuditError, match=told):
+        load(content, table=name)
+
+
+def test_too_many_rows_are_refused_before_they_are_held(load):
+    text = b"id,dx\n" + b"1,a\n" * (MOST_ROWS + 1)
+    tracemalloc.start()
+    with pytest.raises(AuditError, match="2,000,000"):
+        load(text)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(text)
+
+
+def test_a_formatted_cell_in_the_last_row_is_passed_over(load, tmp_path):
+    book = Workbook()
+    for line in CLEAN.splitlines():
+        book.active.append(line.split(","))
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(tmp_path / "t.xlsx")
+    assert load(table="t.xlsx").digest == load(CLEAN).digest
+
+
+def test_one_file_name_in_two_folders_is_two_images(load):
+    cohort = load(CLEAN.replace("001", "A/1.jpg").replace("002", "B/1.jpg"))
+    assert {"A/1.jpg", "B/1.jpg"} < set(cohort.rows["image_id"])
+
+
+def test_a_selection_never_reads_as_all_false(load):
+    text = CLEAN.replace("True", "sim").replace("False", "não")
+    with pytest.raises(AuditError, match="not yes or no, but não, sim"):
+        load(text, fields={}, biopsied={"column": "itch"})
+    with pytest.raises(AuditError, match="Did you mean 'sim'"):
+        load(text, fields={}, biopsied={"column": "itch", "values": "simm"})
+    for table, values in [(text, {"values": "sim"}), (CLEAN, {})]:  # CLEAN has an UNK among them
+        rows = load(table, fields={}, biopsied={"column": "itch"} | values).rows
+        assert list(rows["biopsied"]) == [True, False, False, False, False]
+
+
+def test_a_study_file_can_take_the_advice_as_it_is_printed(load):
+    text = CLEAN.replace("4.25", "n.a.").replace(",10,", ",-1,")
+    with pytest.raises(AuditError) as refusal:
+        load(text)
+    advised = [re.search(r"`cohort\.(.*?)`", line)[1] for line in str(refusal.value).splitlines()]
+    cohort = load(text, **YAML(typ="safe").load("\n".join(advised)))
+    assert list(cohort.rows["patient_id"]) == ["07", "07", "7", "9"]
+    assert list(cohort.blank["size"]) == [False, False, True, True]
 
 
 def test_one_hot_labels_in_a_second_table(load, tmp_path):

@@ -31,6 +31,7 @@ class Cohort:
     others: pd.DataFrame  # the table's remaining columns, as text: screened, never inputs
     excluded: pd.DataFrame  # the rows left out: reason, label, and their subgroups
     imported: pd.DataFrame  # predictions that came with the table: model, predicted, p_<class>
+    notes: tuple[str, ...] = ()  # how the table was read, where a reader could doubt it
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -77,7 +78,7 @@ class Cohort:
     @property
     def caveats(self) -> list[str]:
         """What a reader of any figure should know about these rows."""
-        notes, spec = [], self.study.spec.cohort
+        notes, spec = list(self.notes), self.study.spec.cohort
         if not spec.patient_id:
             taken = "rows" if self.unit == "cases" else self.unit
             notes.append(f"There is no patient id, so {taken} were taken as independent.")

@@ -1,36 +1,50 @@
 """Predictions made elsewhere, read from the columns of a user's table."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from lesion_audit.base.errors import AuditError, listing
-from lesion_audit.data import parsing
+from lesion_audit.data import advice, parsing
 from lesion_audit.data.joined_table import JoinedTable
-from lesion_audit.data.schema import Imported
+from lesion_audit.data.labels import declared_classes
+from lesion_audit.data.schema import CohortSpec, Imported
 
 CANCER, OTHER = "cancer", "not cancer"
 
 
-def read_imported(sheet: JoinedTable, rows: pd.DataFrame, spec: Imported) -> pd.DataFrame:
+def model_names(sheet: JoinedTable, spec: Imported | None) -> pd.Series:
+    """The model of each row of a long file; "" for each row of any other."""
+    if not (spec and spec.model):
+        return pd.Series("", sheet.cells.index)
+    with sheet.placing_faults():
+        return parsing.categories(sheet.cells[spec.model]).replace("", "unnamed")
+
+
+def read_imported(
+    sheet: JoinedTable, rows: pd.DataFrame, spec: Imported, cohort: CohortSpec
+) -> pd.DataFrame:
     """Columns model, predicted and p_<class>, under the index of `rows`.
 
-    Where the predictions only say cancer or not, the labels in `rows` are reduced to match.
+    Where the predictions only say cancer or not, the labels in `rows` are reduced to match, and
+    kept as `diagnosis`.
     """
-    table = sheet.cells.loc[rows.index]
-    classes = parsing.natural_order(rows["label"].unique())
+    columns = {name: sheet.predictions_in(name) for name in spec.columns}
+    if same := [name for name in columns.values() if name in cohort.label_columns]:
+        raise AuditError(f"'{same[0]}' cannot be both the label and the prediction.")
+    if rows["cancer"].nunique() < 2:
+        side = "Every" if rows["cancer"].all() else "No"
+        raise AuditError(f"{side} row is a cancer. Check {advice.setting('malignant')}.")
+    table = {name: sheet.cells[column][rows.index] for name, column in columns.items()}
+    held = parsing.natural_order(rows["label"].unique())
+    known = parsing.natural_order({*held, *declared_classes(cohort)})
+    cancer_by_class = pd.Series({name: name in cohort.malignant for name in known})
     scores = sheet.read(dict.fromkeys(spec.score, lambda name: _filled_numbers(table[name])))
+    calls = sheet.read(dict.fromkeys(spec.predicted, lambda name: _calls(table[name], known)))
     sheet.refuse()
-    by_class = columns_by_class(spec.score, classes)
-    # With classes 0 and 1, model_0 and model_1 could as well be two models.
-    numbered = all(name.isdecimal() for name in classes)
-    if by_class and numbered and not np.allclose(scores.sum(axis=1), 1, atol=0.05):
-        raise AuditError(
-            f"{listing(spec.score)} are numbered like the classes, but do not sum to 1. "
-            "If they are models, rename them; if classes, give probabilities."
-        )
+    calls, scores = calls.loc[rows.index], scores.loc[rows.index]
+    by_class = _columns_by_class(scores, held, known)
     if by_class and not (abs(scores - 0.5) <= 0.5 + 1e-6).all(axis=None):
         raise AuditError(
             f"{listing(spec.score)} must be probabilities, from 0 to 1. Apply softmax to logits."
@@ -40,40 +54,34 @@ def read_imported(sheet: JoinedTable, rows: pd.DataFrame, spec: Imported) -> pd.
         raise AuditError(
             f"{len(models)} models have scores, so give as many predicted columns, or none."
         )
-    cancer_by_class = rows.groupby("label")["cancer"].first()
-    calls = sheet.read(
-        dict.fromkeys(spec.predicted, lambda name: _calls(table[name], cancer_by_class))
-    )
-    sheet.refuse()
-    calls, scores = calls.loc[rows.index], scores.loc[rows.index]
+    if by_class:
+        scores = scores[list(by_class.values())].set_axis(list(by_class), axis=1)
+        if spec.threshold is not None and len(by_class) > 2:
+            raise AuditError("A threshold needs one cancer score, not a column for each class.")
+        if spec.threshold is None and not spec.predicted:
+            calls = scores.idxmax(axis=1).to_frame()
 
-    two_way = not by_class and (bool(spec.score) or not calls.isin(classes).all(axis=None))
-    if two_way or (by_class and not calls.isin(classes).all(axis=None)):
+    # Classes are kept only if the predictions speak of just those that some row has.
+    scores_fit = list(by_class) == held or not spec.score
+    if scores_fit and calls.size and calls.isin(held).all(axis=None):
+        tables = [scores.add_prefix("p_").assign(predicted=calls[name]) for name in calls]
+    else:
         if by_class:
-            scores = pd.DataFrame(
-                {"model": scores[[by_class[c] for c in classes if cancer_by_class[c]]].sum(axis=1)}
-            )
-        names = {cancer: c for c, cancer in cancer_by_class.items()} if len(classes) == 2 else {}
-        positive, negative = (names[True], names[False]) if len(names) == 2 else (CANCER, OTHER)
+            scores = scores.loc[:, cancer_by_class[scores.columns]].sum(axis=1).to_frame("model")
+        positive, negative = CANCER, OTHER
+        if len(held) == len(by_class or held) == 2:
+            negative, positive = cancer_by_class[held].sort_values().index
+        else:
+            rows["diagnosis"] = rows["label"]
         rows["label"] = np.where(rows["cancer"], positive, negative)
-        meaning = cancer_by_class.to_dict() | {CANCER: True, OTHER: False}
+        meaning = {CANCER: True, OTHER: False} | cancer_by_class.to_dict()
         calls = calls.apply(lambda call: call.map(meaning).map({True: positive, False: negative}))
         tables = [
-            _binary(scores.get(m), calls, n, spec, positive, negative) for n, m in enumerate(models)
+            _binary(scores.get(model), calls, number, spec.threshold, positive, negative)
+            for number, model in enumerate(models)
         ]
-    elif by_class:
-        if spec.threshold is not None and len(classes) > 2:
-            raise AuditError("A threshold needs one cancer score, not a column for each class.")
-        p = scores[[by_class[name] for name in classes]].set_axis(classes, axis=1)
-        call = calls.iloc[:, 0] if spec.predicted else p.idxmax(axis=1)
-        if spec.threshold is not None and not spec.predicted:
-            negative, positive = cancer_by_class.sort_values().index
-            call = (p[positive] >= spec.threshold).map({True: positive, False: negative})
-        tables = [p.add_prefix("p_").assign(predicted=call)]
-    else:
-        tables = [calls[name].to_frame("predicted") for name in models]
 
-    named = parsing.categories(table[spec.model]).replace("", "unnamed") if spec.model else None
+    named = model_names(sheet, spec)[rows.index] if spec.model else None
     for model, each in zip(models, tables, strict=True):
         each["model"] = (
             model if named is None else named if len(models) == 1 else named + f", {model}"
@@ -86,47 +94,87 @@ def read_imported(sheet: JoinedTable, rows: pd.DataFrame, spec: Imported) -> pd.
     return found.astype({"predicted": kind})[["model", "predicted", *order]]
 
 
-def columns_by_class(columns: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
-    """Each class's column, if the columns are named after the classes; otherwise empty."""
+def _columns_by_class(scores: pd.DataFrame, held: list[str], known: list[str]) -> dict[str, str]:
+    """Each class's column, if the columns are named after the classes; empty if they are models."""
 
     def named_class(column: str) -> str | None:
-        for name in sorted(classes, key=len, reverse=True):
+        for name in sorted(known, key=len, reverse=True):
             word = re.escape(name)
             if re.fullmatch(rf"(?is)(.*[\W_])?{word}[)\]]?|{word}[\W_].*", column):
                 return name
         return None
 
-    found = {named_class(column): column for column in columns}
-    if None in found or len(found) < max(len(columns), 2):
-        return {}
-    if absent := [name for name in classes if name not in found]:
+    columns = list(scores)
+    found = {name: column for column in columns if (name := named_class(column))}
+    sum_to_one = len(columns) > 1 and np.allclose(scores.sum(axis=1), 1, atol=0.05)
+    # With classes 0 and 1, model_0 and model_1 could as well be two models.
+    numbered = all(name.isdecimal() for name in known)
+    if numbered and not sum_to_one and len(found) == len(columns) > 1:
         raise AuditError(
-            f"The score columns are named after classes, but none is for {listing(absent)}."
+            f"{listing(columns)} are numbered like the classes, but do not sum to 1. "
+            "If they are models, rename them; if classes, give probabilities."
         )
-    return {name: found[name] for name in classes}
+    if not sum_to_one and (numbered or len(found) < 2):
+        return {}
+    if absent := [name for name in held if name not in found]:
+        raise AuditError(
+            f"The scores {listing(columns)} are one for each class, but none is for "
+            f"{listing(absent)}. Start or end each column's name with its class, or give "
+            f"{advice.setting('score')} one cancer score alone."
+        )
+    spare = [column for column in columns if column not in found.values()]
+    if any(map(named_class, spare)):
+        raise AuditError(
+            f"{listing(columns)} hold more than one score for a class. Give one model's columns, "
+            f"or stack the models in a long file and name them with {advice.setting('model')}."
+        )
+    if spare:
+        name, column = next(iter(found.items()))  # p_mel shows that p_df is for df
+        start, *_, end = re.split(re.escape(name), column, flags=re.IGNORECASE)
+        others = [each.removeprefix(start).removesuffix(end) for each in spare]
+        raise AuditError(
+            f"The scores are one for each class, but no row has the class of {listing(spare)}. "
+            f"List every class with {advice.setting('classes', [*known, *others])}, and each "
+            f"cancer with {advice.setting('malignant')}."
+        )
+    return {name: found[name] for name in known if name in found}
 
 
 def _filled_numbers(column: pd.Series) -> pd.Series:
-    parsing.refuse_cells(
-        column[column == ""], "a score is missing; fill it in, or filter the row out"
-    )
-    return parsing.numbers(column)
+    def remedy(cells: pd.Series) -> str:
+        leaving = advice.excluding(cells.name, parsing.commonest(cells))
+        return f"Fill in the scores, or leave these rows out with {leaving}."
+
+    if len(empty := column[column == ""]):
+        parsing.refuse_cells(empty, "a score is missing", remedy(empty))
+    return parsing.numbers(column, remedy)
 
 
-def _calls(column: pd.Series, cancer_by_class: pd.Series) -> pd.Series:
+def _calls(column: pd.Series, classes: list[str]) -> pd.Series:
     """Class names; or, of a yes-or-no column, cancer and not cancer."""
-    classes = list(cancer_by_class.index)
+    leaving = advice.excluding(column.name, [""])
+    parsing.refuse_cells(
+        column[column == ""],
+        "a decision is missing",
+        f"Fill in the decisions, or leave these rows out with {leaving}.",
+    )
     if parsing.is_boolean(column) and parsing.is_boolean(pd.Series(classes)):
         column = parsing.one_spelling(column, classes)
-    calls = parsing.categories(column, classes)
+    calls = parsing.categories(column, [CANCER, OTHER, *classes])
     if (
         not calls.isin(classes).all()
         and parsing.is_boolean(column)
         and not calls.isin(classes).any()
     ):
         calls = parsing.booleans(column).map({"True": CANCER, "False": OTHER})
-    stray = column[~calls.isin([*classes, CANCER, OTHER])]
-    parsing.refuse_cells(stray, f"neither yes or no, nor one of the labels {listing(classes)}")
+    if len(stray := column[~calls.isin([*classes, CANCER, OTHER])]):
+        example = advice.recoding(column.name, {parsing.commonest(stray)[0]: classes[0]})
+        parsing.refuse_cells(
+            stray,
+            f"neither yes or no, nor one of the labels {listing(classes)}",
+            f"Recode each decision to its class, as in {example}; or, if no row has that "
+            f"class, list every class with {advice.setting('classes')}.",
+        )
     return calls
 
 
@@ -134,18 +182,24 @@ def _binary(
     score: pd.Series | None,
     calls: pd.DataFrame,
     number: int,
-    spec: Imported,
+    threshold: float | None,
     positive: str,
     negative: str,
 ) -> pd.DataFrame:
     if score is None:
         return calls.iloc[:, number].to_frame("predicted")
     table = pd.DataFrame({f"p_{positive}": score, f"p_{negative}": 1 - score})
-    if spec.predicted:
+    if calls.size:
         return table.assign(predicted=calls.iloc[:, number])
-    if spec.threshold is None and not score.between(0, 1).all():
+    is_probability = score.between(0, 1).all()
+    if threshold is None and not is_probability:
         raise AuditError(
-            f"'{score.name}' is not a probability, so give --threshold or --predicted."
+            f"'{score.name}' is not a probability, so give {advice.setting('threshold')} or "
+            f"{advice.setting('predicted')}."
         )
-    threshold = 0.5 if spec.threshold is None else spec.threshold
+    threshold = 0.5 if threshold is None else threshold
+    if is_probability and not 0 <= threshold <= 1:
+        raise AuditError(
+            f"'{score.name}' runs from 0 to 1, and so must {advice.setting('threshold')}."
+        )
     return table.assign(predicted=np.where(score >= threshold, positive, negative))

@@ -1,52 +1,70 @@
 """A study's tables as one sheet of text, joined and filtered, that knows each cell's origin."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
 from lesion_audit.base.errors import AuditError, listing, refuse, require, suggestion
-from lesion_audit.data import parsing
+from lesion_audit.data import advice, parsing
+from lesion_audit.data.ids import MOST_KINDS, image_keys
 from lesion_audit.data.parsing import CellError
-from lesion_audit.data.photos import without_extension
-from lesion_audit.data.schema import Join
+from lesion_audit.data.schema import CohortSpec, Join
 from lesion_audit.data.table_files import read_table
 
-MOST_NAMED = 12  # a column with more different values may be an id
+TICKS = ["x", "×", "✓", "✔"]
 
 
 class JoinedTable:
     def __init__(
-        self,
-        folder: Path,
-        table: str,
-        joins: Sequence[Join],
-        needed: Sequence[str],
-        optional: Sequence[str] = (),
+        self, name: str, cells: pd.DataFrame, place: Callable[[int], str] = "line {}".format
     ) -> None:
-        self.name = Path(table).name
-        self.ids: Sequence[str] = ()
+        """`cells` are text under an index of whole numbers, which `place` puts into words."""
+        self.name, self.cells, self._place = name, cells, place
         self.problems: list[str] = []
-        keys = [join.on or join.key for join in joins]
-        self.cells = read_table(folder / table, keys if joins else needed, needed)
+        self.unused: dict[str, int] = {}  # by joined file, its rows that match none of ours
         self._origins: dict[str, tuple[str, pd.Series]] = {}
         self._unmatched: list[tuple[pd.Series, str]] = []
-        for join in joins:
-            self._join(
-                folder / join.table, join, [*needed, *(n for n in optional if n not in self.cells)]
-            )
-        require(needed, self.cells, "column")
+        self._ids: Sequence[str] = ()
 
-    def _join(self, path: Path, join: Join, needed: Sequence[str]) -> None:
-        def key(column: pd.Series) -> pd.Series:
-            return parsing.canonicals(column.map(without_extension))
+    @classmethod
+    def of_files(
+        cls,
+        folder: Path,
+        spec: CohortSpec,
+        predictions: Sequence[str] = (),
+        every_column: bool = False,
+    ) -> Self:
+        """The study's table, with the joined columns that it names, or else all of them."""
+        needed = list(dict.fromkeys([*spec.columns, *predictions]))
+        keys = [join.on or join.key for join in spec.join]
+        sheet = cls(Path(spec.table).name, read_table(folder / spec.table, keys or needed, needed))
+        if spec.join:  # a challenge's submission has the very headings of its truth
+            twice = [n for n in spec.label_columns if n in predictions and n in sheet.cells]
+            sheet.cells = sheet.cells.rename(columns={n: sheet._own(n) for n in twice})
+        for join in spec.join:
+            other = read_table(folder / join.table, [join.key], needed)
+            used = [n for n in other if n in needed or (every_column and n not in sheet.cells)]
+            sheet._join(Path(join.table), other, join, [name for name in used if name != join.key])
+        require([*spec.columns, *map(sheet.predictions_in, predictions)], sheet.cells, "column")
+        return sheet
 
-        other = read_table(path, [join.key], needed)
-        ours = key(self.cells[join.on or join.key])
-        other = other[key(other[join.key]).isin(ours) & (other[join.key] != "")]
-        used = [name for name in other if name in needed and name != join.key]
-        distinct = other[~other[used].assign(key=key(other[join.key])).duplicated()]
-        theirs = key(distinct[join.key])
+    def _own(self, name: str) -> str:
+        return f"{name} of {self.name}"
+
+    def predictions_in(self, name: str) -> str:
+        """The column of predictions by this name, which the joined labels may share."""
+        return self._own(name) if self._own(name) in self.cells else name
+
+    def _join(self, path: Path, other: pd.DataFrame, join: Join, used: list[str]) -> None:
+        ours, theirs = image_keys(self.cells[join.on or join.key]), image_keys(other[join.key])
+        matched = theirs.isin(ours) & (theirs != "")
+        self.unused[path.name] = int((~matched).sum())
+        alike = pd.concat([other[used], theirs], axis=1).duplicated()
+        theirs = theirs[matched & ~alike]
         if (again := theirs.duplicated()).any():
             line = theirs.index[again][0]
             raise AuditError(
@@ -60,25 +78,37 @@ class JoinedTable:
             column = lines.map(other[name]).fillna("").astype(object).rename(name)
             if name in self.cells:
                 differs = parsing.canonicals(column) != parsing.canonicals(self.cells[name])
-                self._fault(self.cells[name][differs & lines.notna()], f"differs from {path.name}")
+                self._fault(
+                    self.cells[name][differs & lines.notna()],
+                    f"differs from the column of that name in {path.name}",
+                    "Rename the one that is not meant.",
+                )
             else:
                 self.cells[name], self._origins[name] = column, (path.name, lines)
 
-    def narrow(self, where: dict[str, list[str]], exclude: dict[str, list[str]]) -> pd.Series:
-        """Keep the rows that the study asks for, and return the reason for each that went."""
+    def narrow(self, spec: CohortSpec) -> pd.Series:
+        """Recode, keep the rows that the study asks for, and return why each other one went."""
+        self._ids = spec.id_columns
+        self._recode(spec)
         reasons = pd.Series("", self.cells.index, dtype=object)
-        for name, wanted in where.items():
+        for name, wanted in spec.where.items():
             column = self.cells[name]
-            if not (kept := parsing.selected(column, wanted)).any():
+            if not (kept := parsing.matching(column, wanted)).any():
                 hint = suggestion(wanted[0], column.unique())
                 raise AuditError(f"No row has {name} = {listing(wanted)}. {hint}")
+            # Listed classes need not all occur. Any other value may be mistyped.
+            for value in sorted(set(parsing.absent(column, wanted)) - set(spec.classes)):
+                if meant := get_close_matches(value, set(column[~kept]), n=1, cutoff=0.75):
+                    raise AuditError(f"No row has {name} = {value}. Did you mean '{meant[0]}'?")
             reasons[~kept & (reasons == "")] = f"{name} is not {self._told(name, wanted)}"
-        for name, unwanted in exclude.items():
+        for name, unwanted in spec.exclude.items():
             column = self.cells[name]
             # A mistyped id would leave a withdrawn patient in the study.
             if absent := parsing.absent(column, unwanted):
-                raise AuditError(f"cohort.exclude: no row has {name} = {listing(absent)}.")
-            gone = parsing.selected(column, unwanted) & (reasons == "")
+                raise AuditError(
+                    f"{advice.setting('exclude')}: no row has {name} = {listing(absent)}."
+                )
+            gone = parsing.matching(column, unwanted) & (reasons == "")
             reasons[gone] = f"{name} is {self._told(name, [v or 'blank' for v in unwanted])}"
         self.cells = self.cells[reasons == ""].copy()
         if self.cells.empty:
@@ -88,10 +118,23 @@ class JoinedTable:
         self.refuse()
         return reasons[reasons != ""]
 
+    def _recode(self, spec: CohortSpec) -> None:
+        cells = self.cells
+        for name, changes in spec.recode.items():
+            new = parsing.canonicals(cells[name]).map(
+                {parsing.canonical(old): new for old, new in changes.items()}
+            )
+            cells[name] = new.astype(object).where(new.notna(), cells[name]).astype(object)
+        for name in cells:
+            cells[name] = cells[name].mask(parsing.among(cells[name], spec.blank), "")
+        if not isinstance(spec.label, str):
+            for name in spec.label:
+                cells[name] = cells[name].mask(parsing.among(cells[name], TICKS), "1")
+
     def _told(self, column: str, listed: list[str]) -> str:
         """Reasons are published, so what may be an id is not spelled out."""
-        most = min(max(len(self.cells) / 10, 6), MOST_NAMED)
-        many = column in self.ids or self.cells[column].nunique() > most
+        most = min(max(len(self.cells) / 10, 6), MOST_KINDS)
+        many = column in self._ids or self.cells[column].nunique() > most
         return "among those listed in the study file" if many else listing(listed, 3)
 
     def read(self, readers: dict[str, Callable[[str], pd.Series]]) -> pd.DataFrame:
@@ -102,20 +145,30 @@ class JoinedTable:
                 columns[name] = reader(name)
             except CellError as error:
                 self.note(error)
+            except AuditError as error:
+                self.problems.append(str(error))
         return pd.DataFrame(columns, index=self.cells.index)
 
-    def _fault(self, cells: pd.Series, fault: str) -> None:
+    @contextmanager
+    def placing_faults(self) -> Iterator[None]:
+        """Refuse faulty cells at once, with their file and line."""
+        try:
+            yield
+        except CellError as error:
+            self.note(error)
+        self.refuse()
+
+    def _fault(self, cells: pd.Series, fault: str, remedy: str = "") -> None:
         if len(cells):
-            self.note(CellError(cells, fault))
+            self.note(CellError(cells, fault, remedy))
 
     def note(self, error: CellError) -> None:
         cells = error.cells
         file, lines = self._origins.get(str(cells.name), (self.name, cells.index.to_series()))
         first = lines[cells.index].idxmin()
         count = "1 cell, on" if len(cells) == 1 else f"{len(cells):,} cells, first on"
-        self.problems.append(
-            f"{file}, {error} ({count} line {lines[first]:.0f}: '{cells[first]}')."
-        )
+        where = f"{count} {self._place(int(lines[first]))}: '{cells[first]}'"
+        self.problems.append(f"{file}, {error.fault} ({where}). {error.remedy}".strip())
 
     def refuse(self) -> None:
         refuse(list(dict.fromkeys(self.problems)))

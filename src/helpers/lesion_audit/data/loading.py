@@ -1,21 +1,23 @@
 """From a study file to its cohort: read each column by its role, then find the photos."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from lesion_audit.base.errors import AuditError, listing, refuse, suggestion
-from lesion_audit.data import demo, parsing
+from lesion_audit.base.errors import AuditError, listing, refuse
+from lesion_audit.data import advice, demo, ids, parsing
 from lesion_audit.data.cohort import NOT_RECORDED, UNKNOWN, Cohort
-from lesion_audit.data.imported import read_imported
+from lesion_audit.data.doubts import doubts
+from lesion_audit.data.imported import model_names, read_imported
 from lesion_audit.data.joined_table import JoinedTable
-from lesion_audit.data.photos import MOST_PIXELS, Photos, find, stem
-from lesion_audit.data.schema import CohortSpec, Kind, Subgroup
+from lesion_audit.data.labels import MOST_CLASSES, cancers, read_label
+from lesion_audit.data.photos import Photos, find
+from lesion_audit.data.schema import CohortSpec, Imported, Kind, Subgroup
 from lesion_audit.data.splits import linked_groups
 from lesion_audit.data.study import Study
 
-MOST_CLASSES = 200
 MOST_GROUPS = 100
 Readers = dict[str, Callable[[str], pd.Series]]
 
@@ -36,11 +38,15 @@ def read_cohort(study: Study) -> Cohort:
         demo.ensure(study.folder)
     if not study.has_data:
         raise AuditError(f"{study.name}: {study.how_to_get_data()}")
-    needed = list(dict.fromkeys([*spec.columns, *(given.columns if given else [])]))
-    sheet = JoinedTable(study.folder, spec.table, spec.join, needed)
-    sheet.ids = spec.id_columns
-    _tidy(sheet.cells, spec)
-    filtered = sheet.narrow(spec.where, spec.exclude)
+    sheet = JoinedTable.of_files(study.folder, spec, given.columns if given else [])
+    return cohort_of_sheet(study, sheet)
+
+
+def cohort_of_sheet(study: Study, sheet: JoinedTable) -> Cohort:
+    spec, given = study.spec.cohort, study.spec.predictions
+    predictions = [sheet.predictions_in(name) for name in (given.columns if given else [])]
+    needed = list(dict.fromkeys([*spec.columns, *predictions]))
+    filtered = sheet.narrow(spec)
     table = sheet.cells
 
     unknown = sheet.read(
@@ -55,20 +61,34 @@ def read_cohort(study: Study) -> Cohort:
     )
     reason = _exclusions(study, rows, sheet.problems)
     if "label" in rows:
-        _mark_cancers(rows, spec, sheet.problems)
+        rows = rows.join(
+            sheet.read(
+                {"cancer": lambda _: cancers(rows["label"].rename(spec.label_columns[0]), spec)}
+            )
+        )
     sheet.refuse()
+    models = model_names(sheet, given)
+    with sheet.placing_faults():
+        _refuse_repeats(table, rows, models, spec, given)
+        first = _first_of_image(table, rows, models, spec)
 
     kept = reason == ""
     excluded = subgroups.assign(label=rows["label"], reason=reason)[~kept].astype(object)
     excluded = pd.concat([excluded, filtered.to_frame("reason")])
     rows = rows[kept].sort_values("image_id")
-    imported = pd.DataFrame({"model": []})
+    if not 2 <= rows["label"].nunique() <= MOST_CLASSES:
+        count = rows["label"].nunique()
+        refuse([f"The label has {count} classes, and must have 2 to {MOST_CLASSES}."])
+    imported, notes = pd.DataFrame({"model": []}), []
     if given:
-        imported = read_imported(sheet, rows, given)
+        imported = read_imported(sheet, rows, given, spec)
+        notes = doubts(sheet, rows, imported, study.spec)
+        imported.index = pd.Index(first[imported.index])
+        rows = rows[first[rows.index] == rows.index]
     images, rows = rows.index, _finish(rows, spec, sheet)
     pooled = pd.DataFrame({"reason": "pooled into its lesion"}, images.difference(rows.index))
     excluded = pd.concat([excluded, pooled]).sort_values(list(excluded)).reset_index(drop=True)
-    used = [*spec.label_columns, *spec.id_columns, *spec.fields, *(given.columns if given else [])]
+    used = [*spec.label_columns, *spec.id_columns, *spec.fields, *predictions]
     others = table.drop(columns=used).apply(parsing.canonicals)
     frames = [
         each.loc[rows.index].reset_index(drop=True)
@@ -76,34 +96,12 @@ def read_cohort(study: Study) -> Cohort:
     ]
     imported.index = rows.index.get_indexer(imported.index)
     rows, fields, unknown, subgroups, others = frames
-    return Cohort(study, rows, fields, unknown, subgroups, others, excluded, imported)
-
-
-def _tidy(table: pd.DataFrame, spec: CohortSpec) -> None:
-    for name, changes in spec.recode.items():
-        renamed = parsing.canonicals(table[name]).map(
-            {parsing.canonical(k): v for k, v in changes.items()}
-        )
-        table[name] = renamed.where(renamed.notna(), table[name]).astype(object)
-    for name in table if spec.blank else ():
-        table.loc[parsing.among(table[name], spec.blank), name] = ""
+    return Cohort(study, rows, fields, unknown, subgroups, others, excluded, imported, tuple(notes))
 
 
 def _roles(table: pd.DataFrame, spec: CohortSpec, needed: list[str]) -> Readers:
-    def ids(role: str) -> pd.Series:
-        column = table[getattr(spec, role)]
-        column = column.mask(parsing.among(column, spec.unknown), "")
-        if role != "lesion_id":
-            parsing.refuse_cells(table[column.name][column == ""], "an id is missing")
-        parsing.refuse_cells(
-            column[column.str.fullmatch(r"\d[.,]\d+E\+[1-9]\d")],
-            "a spreadsheet has rounded this id",
-        )
-        if role != "image_id":
-            return parsing.categories(column)
-        repeated = column.map(stem).str.casefold().duplicated()
-        parsing.refuse_cells(column[repeated], "an image is listed more than once")
-        return column.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    def named(role: str) -> pd.Series:
+        return ids.read_ids(table, role, spec)
 
     def numbered(_: str) -> pd.Series:
         # Numbered by content, so that sorting the file changes no result.
@@ -112,41 +110,71 @@ def _roles(table: pd.DataFrame, spec: CohortSpec, needed: list[str]) -> Readers:
 
     readers: Readers = {"image_id": numbered, "label": lambda _: read_label(table, spec)}
     readers |= {
-        role: ids for role in ("image_id", "patient_id", "lesion_id") if getattr(spec, role)
+        role: named for role in ("image_id", "patient_id", "lesion_id") if getattr(spec, role)
     }
     if biopsied := spec.biopsied:
-        readers["biopsied"] = lambda _: parsing.selected(table[biopsied.column], biopsied.values)
+        marks = _answers(table[biopsied.column], spec.unknown)
+        readers["biopsied"] = lambda _: parsing.selected(marks, biopsied.values)
     return readers
 
 
-def read_label(table: pd.DataFrame, spec: CohortSpec) -> pd.Series:
-    if not isinstance(spec.label, str):
-        marked = table[spec.label].apply(parsing.booleans) == "True"
-        parsing.refuse_cells(
-            table[spec.label[0]][marked.sum(axis=1) > 1], "the row has several labels"
+def _answers(column: pd.Series, unknown: list[str]) -> pd.Series:
+    return column.mask(parsing.among(column, unknown), "")
+
+
+def _refuse_repeats(
+    table: pd.DataFrame,
+    rows: pd.DataFrame,
+    models: pd.Series,
+    spec: CohortSpec,
+    given: Imported | None,
+) -> None:
+    """An image counted twice narrows every interval, whether or not its column was named."""
+    remedy = "Keep one row for each image."
+    if given:
+        remedy += (
+            f" If the rows are of different models, name that column with {advice.setting('model')}"
+            f"; or choose among them with {advice.setting('where')}."
         )
-        return marked.idxmax(axis=1).where(marked.any(axis=1), "").astype(object)
-    column = table[spec.label].mask(parsing.among(table[spec.label], spec.unknown), "")
-    if parsing.is_boolean(column):  # one spelling for yes and one for no, however they were saved
-        column = parsing.one_spelling(column, [*spec.malignant, *spec.classes])
-    read = parsing.categories(column, [*spec.malignant, *spec.classes])
-    parsing.refuse_cells(
-        read[parsing.among(read, parsing.MISSING_WORDS) & ~read.isin(spec.classes)],
-        "unclear whether this is a class or a gap; list it under cohort.classes or cohort.blank",
-    )
-    if spec.classes:
-        parsing.refuse_cells(read[~read.isin(["", *spec.classes])], "not among cohort.classes")
-    return read
+    if spec.image_id:
+        ids.refuse_repeated_images(
+            rows["image_id"].rename(spec.image_id), models.to_frame(), remedy
+        )
+    elif given:
+        within = rows.filter(["patient_id", "lesion_id"]).assign(model=models)
+        for name in table.columns.difference([*spec.columns, *given.columns]):
+            if re.fullmatch(ids.IMAGE_COLUMN, name) and ids.looks_like_ids(table[name]):
+                other = f" If another column names the images, give {advice.setting('image_id')}."
+                ids.refuse_repeated_images(table[name], within, remedy + other)
+
+
+def _first_of_image(
+    table: pd.DataFrame, rows: pd.DataFrame, models: pd.Series, spec: CohortSpec
+) -> pd.Series:
+    """For each row, the one that stands for its image. A long file has a row for each model."""
+    own = rows.index.to_series()
+    if not spec.image_id or models.nunique() == 1:
+        return own
+    by_model = models.sort_values().index
+    first = own[by_model].groupby(ids.image_keys(rows["image_id"])).transform("first")[rows.index]
+    facts = [*spec.label_columns, spec.patient_id, spec.lesion_id, *spec.fields]
+    for name in filter(None, [*facts, *(each.column for each in spec.subgroups.values())]):
+        read = parsing.typed(table[name]).astype(str).fillna("")
+        differs = read.to_numpy() != read[first].to_numpy()
+        parsing.refuse_cells(table[name][differs], "differs between the rows of one image")
+    return first
 
 
 def _field(column: pd.Series, unknown: pd.Series, kind: Kind) -> pd.Series:
     answers = column.mask(unknown, "")
     if kind == "number":
         return parsing.numbers(answers)
+    parsing.refuse_dates_among_numbers(answers)
     read = parsing.booleans(answers) if kind == "boolean" else parsing.categories(answers)
     parsing.refuse_cells(
         read[read == UNKNOWN],
-        "this is how we write unknown; list it under cohort.unknown, or recode it",
+        "this is how we write unknown",
+        f"If it means that, give {advice.setting('unknown', [UNKNOWN])}; if not, recode it.",
     )
     return _as_category(read.mask(unknown, UNKNOWN))
 
@@ -157,17 +185,27 @@ def _as_category(column: pd.Series) -> pd.Series:
 
 
 def _subgroup(table: pd.DataFrame, spec: Subgroup, unknown: list[str]) -> pd.Series:
-    column = table[spec.column].mask(parsing.among(table[spec.column], unknown), "")
+    column = _answers(table[spec.column], unknown)
     if spec.bins:
         read = parsing.banded(column, spec.bins)
     elif spec.groups:
         read = parsing.grouped(column, spec.groups, spec.contains)
     else:
+        parsing.refuse_dates_among_numbers(column)
         column = parsing.one_spelling(column, []) if parsing.is_boolean(column) else column
         read = _as_category(parsing.categories(column, [NOT_RECORDED]))
     if read.nunique() > MOST_GROUPS:
-        parsing.refuse_cells(column, f"over {MOST_GROUPS} different values; give bins or groups")
-    parsing.refuse_cells(column[read == "all"], "'all' means everyone here; recode it")
+        bins = advice.setting("bins", {spec.column: [40, 60]})
+        parsing.refuse_cells(
+            column,
+            f"over {MOST_GROUPS} different values",
+            f"Recode them into fewer, or cut numbers into bands instead, as in {bins}.",
+        )
+    parsing.refuse_cells(
+        column[read == "all"],
+        "'all' means everyone here",
+        f"Rename it, as in {advice.recoding(spec.column, {'all': 'all kinds'})}.",
+    )
     if read.notna().all():
         return read
     names = [*read.cat.categories.drop(NOT_RECORDED, errors="ignore"), NOT_RECORDED]
@@ -185,33 +223,25 @@ def _exclusions(study: Study, rows: pd.DataFrame, problems: list[str]) -> pd.Ser
     wanted, folder = rows["image_id"][reason == ""], study.folder / spec.photos
     found = Photos(study.cache).ingest(folder, list(wanted)).set_axis(wanted.index)
     if not spec.allow_missing_photos or (found["fault"] != "").all():
-        problems += [
-            f"{fault.capitalize()} in {folder}, for {len(names):,} of {len(wanted):,} rows: "
-            f"{listing(names, 20)}. To go on without them, set cohort.allow_missing_photos: true."
-            + f" Photos over {MOST_PIXELS / 1e6:.0f} megapixels are not read."
-            * ("unreadable" in fault)
-            for fault, names in wanted.groupby(found["fault"])
-            if fault
-        ]
+        details = found.get("detail", pd.Series("", found.index))
+        for fault, names in wanted.groupby(found["fault"]):
+            if fault:
+                told = [
+                    f"{n} ({d})" if d else n
+                    for n, d in zip(names, details[names.index], strict=True)
+                ]
+                problems.append(
+                    f"{fault.capitalize()} in {folder}, for {len(names):,} of {len(wanted):,} "
+                    f"rows: {listing(told, 20)}. "
+                    "To go on without them, set `cohort.allow_missing_photos: true`."
+                )
     rows[["photo", "side"]] = found[["photo", "side"]]
     reason[wanted.index] = found["fault"]
     return reason
 
 
-def _mark_cancers(rows: pd.DataFrame, spec: CohortSpec, problems: list[str]) -> None:
-    classes = set(rows["label"]) - {""}
-    problems += [
-        f"cohort.malignant names '{name}', which no row has. {suggestion(name, classes)}"
-        for name in spec.malignant
-        if name not in classes and name not in spec.classes
-    ]
-    rows["cancer"] = rows["label"].isin(spec.malignant)
-
-
 def _finish(rows: pd.DataFrame, spec: CohortSpec, sheet: JoinedTable) -> pd.DataFrame:
     classes = parsing.natural_order(rows["label"].unique())
-    if not 2 <= len(classes) <= MOST_CLASSES:
-        refuse([f"The label has {len(classes)} classes, and must have 2 to {MOST_CLASSES}."])
     rows["label"] = rows["label"].astype(pd.CategoricalDtype(classes))
     if "lesion_id" in rows:  # a photo with no lesion id is a lesion of its own
         rows["lesion_id"] = rows["lesion_id"].mask(
@@ -226,8 +256,8 @@ def _finish(rows: pd.DataFrame, spec: CohortSpec, sheet: JoinedTable) -> pd.Data
     lesions = rows.groupby(["patient_id", "lesion_id"])
     if (mixed := lesions["label"].transform("nunique") > 1).any():
         cells = sheet.cells[spec.lesion_id][mixed.index[mixed]]
-        sheet.note(parsing.CellError(cells, "one lesion has several diagnoses"))
-        sheet.refuse()
+        with sheet.placing_faults():
+            parsing.refuse_cells(cells, "one lesion has several diagnoses")
     if "photo" in rows:
         rows["photo"] = lesions["photo"].transform(lambda keys: "+".join(np.unique(keys)))
     return rows.drop_duplicates(["patient_id", "lesion_id"])

@@ -1,15 +1,17 @@
 """Turn a column of text into numbers, booleans or categories, refusing what is unclear."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from decimal import Decimal
 from itertools import pairwise
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
-from lesion_audit.base.errors import AuditError, listing
+from lesion_audit.base.errors import AuditError, listing, suggestion
+from lesion_audit.data import advice
 
 BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], "True") | dict.fromkeys(
     ["false", "f", "no", "n", "0"], "False"
@@ -18,7 +20,18 @@ NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d{1,3})?"
 WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:\.0*|,0{1,2})")
 MISSING_WORDS = ["NA", "N/A", "NaN", "null"]
 EXPONENT = re.compile(r"-?\d\.\d+e[+-]\d\d")
-NO_ANSWER = "if it means no answer, list it under cohort.blank or cohort.unknown"
+GAP_WORDS = {"", "na", "nan", "null", "none", "nil", "unk", "unknown", "notknown", "missing"}
+GAP_WORDS |= {"notavailable", "notapplicable", "notrecorded", "nodata", "noid", "nodiagnosis"}
+MONTH = (
+    r"(?:jan|ene|gen|f[eé][bv]r?|m[aä]rs?|mrz|a[bpv]r|ma[gyi]|mei|ju[nl][ie]?|jui[nl]|giu|lug"
+    r"|aug|ago|août|sept?|set|o[cktu]t|nov|d[eéi][cz])\.?"
+)
+DATE = (
+    rf"(?i)\d\d?[-./ ]+{MONTH}(?:[-/ ]\d+)?|{MONTH}[-/ ]\d\d"
+    r"|0\d[-.] ?[^\W\d]{3,4}\.?"  # a month in any other language
+    r"|\d{4}-\d\d-\d\d(?: 00:00:00)?|\d\d?[./]\d\d?[./]\d{4}"
+)
+MOST_ADVISED = 5  # values named in one piece of advice
 SPREADSHEET_ERROR = r"#(?:N/A|VALUE!|REF!|DIV/0!|NAME\?|NUM!|NULL!|#+)"
 
 
@@ -34,58 +47,120 @@ def canonical(text: str) -> str:
     return whole[1] if (whole := WHOLE_NUMBER.fullmatch(plain)) else plain
 
 
+def letters(text: str) -> str:
+    """Letters and digits alone, without accents: `n.a.` and `N/A` give `na`."""
+    return "".join(filter(str.isalnum, normalize("NFKD", text))).casefold()
+
+
+def is_gap(text: str) -> bool:
+    """Whether this is how people write that there is no value: NA, unknown, ? or a dash."""
+    return letters(text) in GAP_WORDS
+
+
+def each_value(column: pd.Series, read: Callable[[str], str]) -> pd.Series:
+    """Like `map`, with one call for each different value."""
+    codes, texts = pd.factorize(column.to_numpy(object))
+    found = np.array([read(text) for text in texts], dtype=object)
+    return pd.Series(found[codes], column.index, name=column.name)
+
+
 def canonicals(column: pd.Series) -> pd.Series:
-    return column.map({text: canonical(text) for text in column.unique()})
+    return each_value(column, canonical)
 
 
 def among(column: pd.Series, values: Iterable[str]) -> pd.Series:
-    return canonicals(column).isin([canonical(value) for value in values])
+    wanted = [canonical(value) for value in values]
+    return (canonicals(column) if wanted else column).isin(wanted)
 
 
 class CellError(AuditError):
     """Faulty cells of one column. Whoever knows their file and lines adds those."""
 
-    def __init__(self, cells: pd.Series, fault: str) -> None:
-        super().__init__(f"column '{cells.name}': {fault}")
-        self.cells = cells
+    def __init__(self, cells: pd.Series, fault: str, remedy: str = "") -> None:
+        self.cells, self.fault, self.remedy = cells, f"column '{cells.name}': {fault}", remedy
+        super().__init__(f"{self.fault}. {remedy}".strip())
 
 
-def refuse_cells(cells: pd.Series, fault: str) -> None:
+def refuse_cells(cells: pd.Series, fault: str, remedy: str = "") -> None:
     if len(cells):
-        raise CellError(cells, fault)
+        raise CellError(cells, fault, remedy)
 
 
-def numbers(column: pd.Series) -> pd.Series:
-    """Floats, with NaN for an empty cell. A decimal comma is read unless it could be 1,000."""
+def commonest(cells: pd.Series) -> list[str]:
+    return list(cells.value_counts().index[:MOST_ADVISED])
+
+
+def numbers(column: pd.Series, remedy: Callable[[pd.Series], str] | None = None) -> pd.Series:
+    """Floats, with NaN for an empty cell. A decimal comma is read unless it could be 1,000.
+
+    27% is 0.27. `remedy` says what to do about cells that are not numbers.
+    """
     filled = column[column != ""]
     readable = filled.str.fullmatch(NUMBER)
-    if (times := filled.str.fullmatch(r"\d+[.:]\d\d[.:]\d\d")).any():
-        # Where 40.0 became 40.00.00, 1.2 became 1.02 and only looks like a number.
-        times |= filled.str.fullmatch(r"\d+[.:][0-5]\d")
-        refuse_cells(filled[times | ~readable], "a spreadsheet has turned numbers into times")
-    refuse_cells(filled[~readable], f"not a number; {NO_ANSWER}")
-    commas = filled[filled.str.contains(",")]
-    if filled.str.contains(".", regex=False).any():
+    percent = (
+        filled[~readable].str.fullmatch(rf"{NUMBER}\s?%").reindex(filled.index, fill_value=False)
+    )
+    if len(words := filled[~readable & ~percent]):
+        if words.str.fullmatch(r"\d+[.:]\d\d[.:]\d\d").any():
+            # Where 40.0 became 40.00.00, 1.2 became 1.02 and only looks like a number.
+            times = filled.str.fullmatch(r"\d+[.:][0-5]\d") | ~readable
+            refuse_cells(filled[times], "a spreadsheet has turned numbers into times")
+        refuse_dates_among_numbers(filled)
+        refuse_cells(words, "not a number", (remedy or _if_no_answer)(words))
+    if percent.any():
+        bare = filled[readable & ~filled.str.fullmatch(r"0([.,]0*)?")]
+        refuse_cells(bare, "a number with no % among percentages")
+        filled = filled.str.rstrip("%").str.strip()
+    commas = filled[filled.str.contains(",", regex=False)]
+    if len(commas) and filled.str.contains(".", regex=False).any():
         refuse_cells(commas, "both a comma and a point are used in numbers")
     if commas.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").all():
         refuse_cells(commas, "the comma could mark decimals or thousands")
-    return filled.str.replace(",", ".").astype(float).reindex(column.index)
+    filled = filled.str.replace(",", ".") if len(commas) else filled
+    if percent.any():  # in decimal, so that 29% is exactly what 0.29 is
+        filled = each_value(filled, lambda text: str(Decimal(text) / 100))
+    read = filled.astype(float)
+    refuse_cells(filled[np.isinf(read)], "too large a number")
+    return read.reindex(column.index)
+
+
+def _if_no_answer(cells: pd.Series) -> str:
+    blanks = dict.fromkeys(commonest(cells), "")
+    return f"If it means no answer, give {advice.recoding(cells.name, blanks)}."
+
+
+def refuse_dates_among_numbers(column: pd.Series) -> None:
+    """A spreadsheet turns 1.5 into 1 May, and leaves 15.5 alone."""
+    values = column.drop_duplicates()
+    if values.str.fullmatch(NUMBER).any():
+        refuse_cells(
+            column[column.isin(values[values.str.fullmatch(DATE)])],
+            "a spreadsheet has turned numbers into dates",
+            "Take the column from the original data again.",
+        )
 
 
 def booleans(column: pd.Series) -> pd.Series:
     """'True' or 'False', with an empty cell left empty."""
     read = canonicals(column).map(BOOLEANS | {"": ""})
-    refuse_cells(column[read.isna()], f"not yes or no; {NO_ANSWER}")
+    if len(words := column[read.isna()]):
+        example = advice.recoding(column.name, {commonest(words)[0]: "yes"})
+        refuse_cells(
+            words,
+            f"not yes or no: {listing(commonest(words))}",
+            f"Recode each to yes, to no, or to nothing for no answer, as in {example}.",
+        )
     return read
 
 
 def categories(column: pd.Series, preferred: Iterable[str] = ()) -> pd.Series:
     """One spelling for each category: the preferred one, or else the commonest."""
+    values = column.drop_duplicates()
     refuse_cells(
-        column[column.str.fullmatch(SPREADSHEET_ERROR)],
+        column[column.isin(values[values.str.fullmatch(SPREADSHEET_ERROR)])],
         "a spreadsheet's error code, or a formula that was never calculated",
     )
-    column = column.map({text: _tidied(text) for text in column.unique()})
+    column = each_value(column, _tidied)
     rarest_first = column.value_counts().sort_index().sort_values(kind="stable").index
     spelling = {canonical(text): text for text in rarest_first}
     spelling |= {key: key for key in spelling if re.fullmatch(r"[+-]?\d+", key)}
@@ -94,22 +169,43 @@ def categories(column: pd.Series, preferred: Iterable[str] = ()) -> pd.Series:
     return canonicals(column).map(spelling)
 
 
-def selected(column: pd.Series, values: Iterable[str]) -> pd.Series:
+def matching(column: pd.Series, values: Iterable[str]) -> pd.Series:
     """Which rows hold one of the values. TRUE, yes and 1 all match True."""
     wanted = list(values)
     return among(column, wanted) | _as_yes_or_no(column, wanted)
 
 
+def selected(column: pd.Series, values: Iterable[str]) -> pd.Series:
+    """Like `matching`, for a column that marks some rows: it must not read as all false."""
+    wanted = list(values)
+    if "true" in map(canonical, wanted) and not is_boolean(column):
+        held = listing(commonest(column[column != ""]))
+        refuse_cells(
+            column[~canonicals(column).isin(["", *BOOLEANS])],
+            f"not yes or no, but {held}",
+            "Beside `column`, list under `values` those that count as yes.",
+        )
+    found = matching(column, wanted)
+    if not found.any():
+        hint = suggestion(wanted[0], set(column) - {""}) if wanted else ""
+        raise AuditError(f"No row has {column.name} = {listing(wanted)}. {hint}")
+    return found
+
+
 def absent(column: pd.Series, values: Iterable[str]) -> list[str]:
-    """The values that `selected` finds in no row, other than a blank, a yes or a no."""
+    """The values that `matching` finds in no row, other than a blank, a yes or a no."""
     held = set(canonicals(column)) | {""} | (set(BOOLEANS) if is_boolean(column) else set())
     return [value for value in values if canonical(value) not in held]
 
 
 def is_boolean(column: pd.Series) -> bool:
-    held = {canonical(text) for text in column.unique() if text}
+    held = set()
+    for key in map(canonical, filter(None, column.unique())):
+        if key not in BOOLEANS:
+            return False
+        held.add(key)
     # F, N and T together are codes, such as face, neck and trunk.
-    return held <= BOOLEANS.keys() and not (held & {"t", "f"} and held & {"y", "n"})
+    return not (held & {"t", "f"} and held & {"y", "n"})
 
 
 def _as_yes_or_no(column: pd.Series, wanted: list[str]) -> pd.Series:
@@ -151,7 +247,6 @@ def one_spelling(column: pd.Series, preferred: Iterable[str]) -> pd.Series:
 
 def typed(column: pd.Series) -> pd.Series:
     """A column of no stated kind as booleans, numbers or text, the same however it was saved."""
-    for read in (booleans, numbers):
-        with suppress(CellError):
-            return read(column)
+    with suppress(CellError):
+        return booleans(column) if is_boolean(column) else numbers(column)
     return canonicals(column)

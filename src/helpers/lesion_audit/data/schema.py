@@ -26,6 +26,11 @@ ModelName = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
 Kind = Literal["number", "category", "boolean"]
 
 
+def _named(classes: Any) -> Any:
+    """Classes given as a list are their own full names."""
+    return {str(name): name for name in classes} if isinstance(classes, list) else classes
+
+
 class Block(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -83,7 +88,8 @@ class CohortSpec(Block):
     image_id: Text | None = None
     patient_id: Text | None = None
     lesion_id: Text | None = None
-    classes: dict[Text, Text] = {}
+    classes: Annotated[dict[Text, Text], BeforeValidator(_named)] = {}
+    unmarked: Text | None = None  # the class of a one-hot row with no mark; "" leaves it out
     biopsied: Selection | None = None
     fields: dict[Text, Kind] = {}
     blank: list[Text] = []
@@ -108,6 +114,8 @@ class CohortSpec(Block):
         for name in self.fields:
             if name in barred:
                 raise ValueError(f"'{name}' is an id or follows from the diagnosis: not a field")
+        if "all" in self.subgroups:
+            raise ValueError("'all' means everyone here, so give that subgroup another name")
         for subgroup in self.subgroups.values():
             if subgroup.column in self.id_columns and not (subgroup.groups or subgroup.bins):
                 raise ValueError(f"'{subgroup.column}' is an id, and groups' names are published")
@@ -173,7 +181,7 @@ class Imported(Block):
 
     score: Values = []
     predicted: Values = []
-    threshold: float | None = None
+    threshold: float | None = Field(default=None, allow_inf_nan=False)
     model: Text | None = None
 
     @property

@@ -3,19 +3,36 @@
 import csv
 import io
 import re
+import warnings
+import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from lesion_audit.base.errors import AuditError, listing, refuse, suggestion
 
 MOST_ROWS = 2_000_000
 HEADER_SEARCH_LINES = 20
+WORKBOOKS = (".xlsx", ".xlsm")
+OTHER_FORMATS = (
+    r"\.(xls|xlsb|ods|numbers|parquet|feather|arrow|jsonl?|xml|html?|pdf|docx?|sav|dta|sas7bdat"
+    r"|rds|rdata|mat|np[yz]|pkl|pickle|h5|db|sqlite|zip|gz|bz2|xz|7z)"
+)
+SIGNATURES = {b"\xd0\xcf\x11\xe0": "an .xls or password-protected", b"PK\x03\x04": "a zipped"}
 Rows = list[tuple[int, list[str]]]
+
+
+def column_names(path: Path, likely: Sequence[str]) -> list[str]:
+    """The headings alone. Some of the `likely` names tell the header from a title."""
+    top = islice(_rows(path, likely), HEADER_SEARCH_LINES)
+    return max((cells for _, cells in top), key=lambda cells: _fit(cells, likely), default=[])
 
 
 def read_table(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
@@ -23,12 +40,8 @@ def read_table(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) 
 
     The columns that are `needed` tell the header from a title, and the separator.
     """
-    if not path.is_file():
-        raise AuditError(f"There is no file {path}.")
     required, needed = needed, [*needed, *optional]
-    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-    rows = _workbook_rows(path, needed) if is_workbook else _text_rows(path, needed)
-    rows = [(line, cells) for line, cells in rows if any(cells)]
+    rows = list(_rows(path, needed))
     if len(rows) < 2:
         raise AuditError(f"{path.name} has no rows of data.")
     start = max(range(len(rows[:HEADER_SEARCH_LINES])), key=lambda i: _fit(rows[i][1], needed))
@@ -45,6 +58,26 @@ def read_table(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) 
     lines = pd.Index([line for line, _ in body], name="line")
     table = pd.DataFrame([cells[:width] for _, cells in body], lines, header[:width], dtype=object)
     return table.loc[:, ~table.columns.str.fullmatch(r"|Unnamed: \d+")]  # saved row numbers
+
+
+def _rows(path: Path, needed: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    """The rows that hold anything, each with its line."""
+    if not path.is_file():
+        raise AuditError(f"There is no file {path}.")
+    suffix = path.suffix.lower()
+    with path.open("rb") as file:
+        kind = SIGNATURES.get(file.read(4))
+        if suffix in WORKBOOKS and kind == "a zipped":
+            return iter(_workbook_rows(path, needed))
+        if re.fullmatch(OTHER_FORMATS, suffix):
+            kind = f"a {suffix}"
+        if kind:
+            raise AuditError(
+                f"{path.name} is {kind} file, which is not read. Save it as CSV or as plain .xlsx."
+            )
+        if next(islice(file, MOST_ROWS + 1, None), None):  # counted before any is kept
+            raise AuditError(f"{path.name} has more than the {MOST_ROWS:,} rows that can be read.")
+    return _text_rows(path, needed)
 
 
 def _fit(cells: list[str], needed: Sequence[str]) -> tuple[int, int]:
@@ -73,41 +106,38 @@ def _header(
     return header
 
 
-def _text_rows(path: Path, needed: Sequence[str]) -> Rows:
-    try:
-        text = path.read_text(encoding="utf-8-sig").replace("\0", "")
-    except UnicodeDecodeError:
-        raise AuditError(f"{path.name} is not UTF-8. Save it as 'CSV UTF-8' or as xlsx.") from None
-    top = text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES]
-    rows: Rows = []
+def _text_rows(path: Path, needed: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    lines = io.StringIO((text or "").replace("\0", ""), newline=None)
+    top, line = list(islice(lines, HEADER_SEARCH_LINES)), 0
+    lines.seek(0)
     try:
         separator = max(
             ",;\t|", key=lambda s: _best_fit([*enumerate(csv.reader(top, delimiter=s))], needed)
         )
-        reader = csv.reader(
-            io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True
-        )
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         for cells in reader:
-            rows.append((reader.line_num, [cell.strip() for cell in cells]))
+            line = reader.line_num
+            if any(cells := [cell.strip() for cell in cells]):
+                yield line, cells
     except csv.Error as error:
-        line = rows[-1][0] + 1 if rows else 1
         raise AuditError(
-            f"{path.name}, line {line}: a quote may not be closed ({error})."
+            f"{path.name}, line {line + 1}: a quote may not be closed ({error})."
         ) from None
-    return rows
 
 
 def _workbook_rows(path: Path, needed: Sequence[str]) -> Rows:
     from openpyxl import load_workbook  # slow to import, and most tables are CSV
 
     try:
-        workbook = load_workbook(path, data_only=True)
-        formulas = load_workbook(path)
-    except (BadZipFile, KeyError) as error:
+        with (
+            warnings.catch_warnings(action="ignore"),  # about styles and validation rules
+            closing(load_workbook(path, read_only=True)) as typed,
+        ):
+            shown = load_workbook(path, data_only=True).worksheets
+            sheets = {sheet.title: _sheet_rows(sheet, typed[sheet.title]) for sheet in shown}
+    except (BadZipFile, KeyError, ValueError, SyntaxError, zlib.error) as error:
         raise AuditError(f"{path.name} is not a readable workbook: {error}.") from None
-    sheets = {
-        sheet.title: _sheet_rows(sheet, formulas[sheet.title]) for sheet in workbook.worksheets
-    }
     fits = {title: _best_fit(rows, needed)[0] for title, rows in sheets.items()}
     best = [title for title, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1 and fits[best[0]]:
@@ -115,18 +145,30 @@ def _workbook_rows(path: Path, needed: Sequence[str]) -> Rows:
     return sheets[best[0]]
 
 
-def _sheet_rows(sheet: Any, formulas: Any) -> Rows:
-    """Cells that only look empty are filled in, or marked so that they are refused where used."""
-    rows = [[_cell_text(cell.value, cell.number_format) for cell in row] for row in sheet]
-    for cell in (cell for row in formulas for cell in row if cell.data_type == "f"):
-        stored = sheet[cell.coordinate]
-        if stored.value is None and stored.data_type != "str":  # never calculated
-            rows[cell.row - 1][cell.column - 1] = "#VALUE!"
-    for merged in sheet.merged_cells.ranges:  # a value merged down a column is every row's
-        column = merged.min_col - 1
-        for row in rows[merged.min_row : merged.max_row]:
-            row[column] = rows[merged.min_row - 1][column]
-    return list(enumerate(rows, 1))
+def _sheet_rows(shown: Any, typed: Any) -> Rows:
+    """Cells that only look empty are filled in, or marked so that they are refused where used.
+
+    Only cells with something typed are visited: one formatted cell can span a million rows.
+    """
+    typed.reset_dimensions()
+    rows: dict[int, dict[int, str]] = {}
+    for row in typed.iter_rows():
+        for entry in (entry for entry in row if entry.value is not None):
+            line, column = entry.row, entry.column
+            cell = shown.cell(line, column)
+            if entry.data_type == "f" and cell.value is None and cell.data_type != "str":
+                rows.setdefault(line, {})[column] = "#VALUE!"  # never calculated
+            elif text := _cell_text(cell.value, cell.number_format):
+                rows.setdefault(line, {})[column] = text
+    for merged in shown.merged_cells.ranges:  # a value merged down a column is every row's
+        if text := rows.get(merged.min_row, {}).get(merged.min_col, ""):
+            for line in range(merged.min_row, merged.max_row + 1):
+                rows.setdefault(line, {})[merged.min_col] = text
+    width = max(map(max, islice(rows.values(), HEADER_SEARCH_LINES)), default=0)
+    return [
+        (line, [cells.get(n, "") for n in range(1, max(width, *cells) + 1)])
+        for line, cells in sorted(rows.items())
+    ]
 
 
 def _cell_text(value: object, number_format: str) -> str:

@@ -1,6 +1,7 @@
 """The `lesion-audit` command: its options, and how it ends."""
 
 import argparse
+import io
 import os
 import sqlite3
 import sys
@@ -10,15 +11,19 @@ from typing import Any
 
 from lesion_audit.base.errors import AuditError
 from lesion_audit.base.hardware import DEVICE_VARIABLE
+from lesion_audit.data.advice import asked_by
 from lesion_audit.run.commands import audit, check, fetch, init, new, reports
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     if device := getattr(options, "device", None):
         os.environ[DEVICE_VARIABLE] = device  # kernels inherit it
     try:
-        return options.command(options) or 0
+        with asked_by("command" if options.command in (audit, new) else "study file"):
+            return options.command(options) or 0
     except (AuditError, OSError, sqlite3.Error) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -88,5 +93,10 @@ def _table_options(option: Callable[..., object]) -> None:
     option("--patient-id", metavar="COL", help="rows that share it are not independent")
     option("--by", **many, metavar="COL,...", help="columns to break the results down by")
     option("--where", **many, metavar="COL=VALUE", help="keep only these rows")
+    option("--exclude", **many, metavar="COL=VALUE", help="leave out these rows")
+    option("--recode", **many, metavar="COL:OLD=NEW", help="read one value as another")
+    option("--blank", **many, metavar="WORD,...", help="text that stands for an empty cell")
+    option("--classes", **many, metavar="A,B,...", help="every class, even one that no row has")
+    option("--unmarked", metavar="CLASS", help="the class of a one-hot row with no mark")
     option("--join", **many, metavar="FILE:KEY", help="take more columns from a second table")
     option("--bins", **many, metavar="COL=10,41", help="break down by a number, cut at these edges")
