@@ -73,7 +73,7 @@ def ours(paths: list[Path], backbone: str, base: Study) -> np.ndarray:
 def small_files(base: Study) -> list[Path]:
     names = load_cohort(base).rows["image_id"]
     found = photos.find(base.folder)
-    return [found[photos.stem(name).casefold()][0] for name in names]
+    return [found[photos.stem(name)][0] for name in names]
 
 
 def full_size_files(small: list[Path], folder: Path, count: int, phone: bool = False) -> list[Path]:

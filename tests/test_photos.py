@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import timm
@@ -6,40 +9,13 @@ from PIL import Image
 
 from lesion_audit.base.errors import AuditError
 from lesion_audit.data import photos
+from lesion_audit.data.photos import AMBIGUOUS, MISSING, OTHER_FORMAT
 from lesion_audit.data.study import load_study
 from lesion_audit.load import load_cohort
 from lesion_audit.vision import describing, features
 
 RESNET = "resnet18.a1_in1k"
-RAMP = np.add.outer(np.arange(90), np.arange(120)).astype(np.uint8)
-GREY = Image.fromarray(RAMP)
-
-
-def rotated(path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    GREY.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=95)
-
-
-@pytest.mark.parametrize(
-    ("name", "save"),
-    [
-        ("palette.gif", lambda path: GREY.convert("P").save(path)),
-        ("alpha.PNG", lambda path: GREY.convert("RGBA").save(path)),
-        ("cmyk.jpg", lambda path: GREY.convert("CMYK").save(path, quality=95)),
-        ("deep.tiff", lambda path: Image.fromarray(RAMP.astype(np.uint16) * 257).save(path)),
-        ("deep.png", lambda path: Image.fromarray(RAMP.astype(np.uint16) * 257).save(path)),
-        ("turned.JPEG", rotated),
-        ("web.webp", lambda path: GREY.save(path, quality=95)),
-    ],
-)
-def test_every_kind_of_file_decodes_to_the_same_picture(tmp_path, name, save):
-    GREY.convert("RGB").save(tmp_path / "plain.bmp")
-    save(tmp_path / name)
-    difference = (
-        photos.decode(tmp_path / name)[0].astype(int) - photos.decode(tmp_path / "plain.bmp")[0]
-    )
-    assert abs(difference).mean() < 1.5
+GREY = Image.linear_gradient("L")
 
 
 def load(study):
@@ -72,11 +48,78 @@ def test_bad_photos_stop_the_run_unless_allowed(tmp_path, small):
     ]
 
 
-def test_too_many_pixels_are_refused_before_decoding(tmp_path, monkeypatch):
+def ingested(folder, files, names):
+    """The file that each name took, or its fault. Each file is a flat grey of its own."""
+    for shade, name in enumerate(files):
+        (folder / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), shade).save(folder / "photos" / name, "PNG")
+    store = photos.Photos(folder / "cache")
+    found = store.ingest(folder / "photos", names)
+    return [row.fault or files[store.pixels([row.photo]).max()] for row in found.itertuples()]
+
+
+@pytest.mark.parametrize(
+    ("files", "taken"),
+    [
+        (["P1/a.jpg", "P2/a.jpg"], {"P2/a.jpg": "P2/a.jpg", "./p1\\A": "P1/a.jpg"}),
+        (["P1/a.jpg", "P2/a.jpg"], {"a.jpg": AMBIGUOUS}),
+        (["x/P1/a.jpg", "x/P2/a.jpg", "y/b.png"], {"P1/a": "x/P1/a.jpg", "b.jpg": "y/b.png"}),
+        (["P1/a.jpg", "old/P1/a.jpg"], {"P1/a.jpg": "P1/a.jpg"}),
+        # Never another folder's photo, nor a stray one.
+        (["P2/a.jpg"], {"P1/a.jpg": MISSING}),
+        (["P11/a.jpg"], {"1/a.jpg": MISSING}),
+        (["P2/a.jpg"], {"a.jpg": MISSING, "P2/a.jpg": "P2/a.jpg"}),
+        (["a.jpg"], {"P1/a.jpg": MISSING, "P2/a.jpg": MISSING}),
+        (["a.jpg", "P1/b.jpg"], {"P1/a.jpg": MISSING}),
+        (["a.jpg", "P2/b.jpg"], {"P1/a.jpg": MISSING, "P2/b.jpg": "P2/b.jpg"}),
+        # Leading folders that are not here.
+        (["P1/a.jpg", "P2/a.jpg"], {"C:\\x\\P1\\a.jpg": "P1/a.jpg", "/y/P2/a.jpg": "P2/a.jpg"}),
+        (["a.jpg", "b.jpg"], {"mel/a.jpg": "a.jpg", "nv/b.jpg": "b.jpg"}),
+        (["a.jpg", "P1/a.jpg"], {"photos/a.jpg": "a.jpg", "photos/P1/a.jpg": "P1/a.jpg"}),
+        # One name in several formats.
+        (["a.jpg", "a.png", "b.jpg", "b.png"], {"a.png": "a.png", "b": AMBIGUOUS}),
+        (["jpeg/a.jpg", "a.dcm", "b.HEIC", "b.jpg"], {"a": "jpeg/a.jpg", "b.HEIC": "b.jpg"}),
+        (["a.dcm.png", "b.json"], {"a.dcm": "a.dcm.png", "b": MISSING}),
+        (["a.NEF", "b.xyz", "IM01"], dict.fromkeys(["a", "b.xyz", "IM01"], OTHER_FORMAT)),
+    ],
+)
+def test_an_id_takes_its_own_photo_or_none(tmp_path, files, taken):
+    assert ingested(tmp_path, files, list(taken)) == list(taken.values())
+
+
+def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
+    (tmp_path / "photos/z").mkdir(parents=True)
+    (tmp_path / "photos/z/P1").symlink_to(tmp_path / "photos/all")
+    (tmp_path / "photos/z/up").symlink_to(tmp_path / "photos")
+    assert ingested(tmp_path, ["all/a.jpg"], ["z/P1/a.jpg"]) == ["all/a.jpg"]
+
+
+def test_a_fault_is_explained_with_the_files_name_and_a_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "registered_extensions", dict)  # as without any optional decoder
     monkeypatch.setattr(photos, "MOST_PIXELS", 100)
-    GREY.save(tmp_path / "a.png")
-    with pytest.raises(ValueError, match="pixels"):
-        photos.decode(tmp_path / "a.png")
+    for name in ("a.dcm", "b.HEIC", "c.avif", "d.jpg", "e.png"):
+        GREY.save(tmp_path / name, "PNG")
+    (tmp_path / "d.jpg").write_text("not a photo")
+    found = photos.Photos(tmp_path / "cache").ingest(tmp_path, list("abcde"))
+    assert list(found["fault"]) == [OTHER_FORMAT] * 3 + [photos.UNREADABLE] * 2
+    said = [
+        "a.dcm.*DICOM.*Export",
+        "b.HEIC.*install",
+        "c.avif.*Pillow",
+        "d.jpg.*damaged",
+        "over 100",
+    ]
+    for pattern, detail in zip(said, found["detail"], strict=True):
+        assert re.search(pattern, detail), detail
+
+
+@pytest.mark.parametrize("store", ["files", "decoded", "pixels"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_any_store_that_is_lost_is_rebuilt(tmp_path, store, damage):
+    files = ["a.png", "b.png"]
+    ingested(tmp_path, files, files)
+    damage(next((tmp_path / "cache/photos").glob(f"{store}*.sqlite")))
+    assert ingested(tmp_path, files, files) == files
 
 
 def test_features_match_timm_and_are_cached_by_content_and_weights(tmp_path, small, monkeypatch):

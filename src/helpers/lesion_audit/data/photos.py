@@ -1,91 +1,52 @@
-"""Find photos by stem, decode each once, and keep the pixels by the file's content."""
+"""Decode each photo once, and keep the pixels by the file's content."""
 
 import hashlib
 import os
-import posixpath
-from collections import defaultdict
+import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
+from PIL import Image, UnidentifiedImageError
 
-from lesion_audit.base.cache import ArrayStore, code_digest, digest, file_digest
+from lesion_audit.base.cache import ArrayStore, code_digest, digest, file_digest, package_digest
+from lesion_audit.base.errors import listing
 from lesion_audit.base.progress import progress
 from lesion_audit.data.alterations import alter
+from lesion_audit.data.image_files import read_image, why_not_read
+from lesion_audit.data.photo_names import PhotoFolder, find, identity, stem, without_extension
 
-MISSING, UNREADABLE, AMBIGUOUS = FAULTS = (
+__all__ = [
+    "FAULTS",
+    "MOST_PIXELS",
+    "SIDE",
+    "Photos",
+    "decode",
+    "find",
+    "identity",
+    "stem",
+    "without_extension",
+]
+
+MISSING, UNREADABLE, AMBIGUOUS, OTHER_FORMAT = FAULTS = (
     "photo not found",
     "photo unreadable",
     "photo name used by different files",
+    "photo in a format that is not read",
 )
 SIDE = 224
 MOST_PIXELS = 150_000_000
-SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
-
-
-def without_extension(name: str) -> str:
-    """Only a photo's extension goes; other dots are part of the name."""
-    start, dot, ending = name.rpartition(".")
-    return start if dot + ending.lower() in SUFFIXES else name
-
-
-def identity(name: str) -> str:
-    """What spellings of one id share: `P1\\IMG_1.JPG` and `./p1/img_1` give `p1/img_1`."""
-    path = posixpath.normpath(normalize("NFC", name).replace("\\", "/"))
-    return without_extension(path).casefold()
-
-
-def stem(name: str) -> str:
-    return without_extension(normalize("NFC", name).replace("\\", "/").rpartition("/")[2])
-
-
-def find(folder: Path) -> dict[str, list[Path]]:
-    """The photos at any depth, by stem in lower case. Hidden files are passed over."""
-    found = defaultdict(list)
-    visited = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        visited.add(os.path.realpath(parent))
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith((".", "__MACOSX"))
-            and os.path.realpath(Path(parent, name)) not in visited
-        )
-        for name in sorted(files):
-            if not name.startswith(".") and Path(name).suffix.lower() in SUFFIXES:
-                found[stem(name).casefold()].append(Path(parent, name))
-    return found
 
 
 def decode(path: Path) -> tuple[np.ndarray, int]:
     """The whole frame, upright, as SIDE x SIDE x RGB; and the file's shorter side."""
-    with Image.open(path) as file:
-        shorter = min(file.size)
-        if file.width * file.height > MOST_PIXELS:
-            raise ValueError(f"over {MOST_PIXELS:,} pixels")
-        file.draft(None, (2 * SIDE, 2 * SIDE))  # JPEG can decode at a fraction of its size
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    opaque = image.mode == "RGBA" and image.getchannel("A").getextrema() == (255, 255)
-    if image.has_transparency_data and not opaque:
-        # What is transparent was cut out on purpose, so it must not show through.
-        image = image.convert("RGBA").convert("RGBa")
-        image = Image.merge("RGB", _shrink(image).split()[:3])
-    else:
-        image = _shrink(image.convert("RGB"))
-    return np.asarray(image), shorter
+    image, shorter = read_image(path, MOST_PIXELS, enough=2 * SIDE)
+    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3)), shorter
 
 
-def _shrink(image: Image.Image) -> Image.Image:
-    return image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3)
-
-
-DECODING = digest(SIDE, code_digest(decode, _shrink))
+DECODING = digest(SIDE, code_digest(decode), package_digest("data/image_files.py"))
 
 
 class Photos:
@@ -105,19 +66,37 @@ class Photos:
             return np.stack(list(pool.map(alter, list(plain), [how for _, _, how in parts])))
 
     def ingest(self, folder: Path, names: Sequence[str]) -> pd.DataFrame:
-        """For each name: its `photo` key and shorter `side`, or a `fault`."""
-        found = find(folder)
-        listed = (found.get(stem(name).casefold(), []) for name in names)
-        candidates = [[path for path in paths if path.exists()] for paths in listed]  # dead links
-        content = self._contents([path for paths in candidates for path in paths])
-        rows = self._decode_new({key: path for path, key in content.items()})
+        """For each name: its `photo` key and shorter `side`, or a `fault` and its `detail`.
 
-        def row(paths: list[Path]) -> tuple[str, int, str]:
-            if len(different := {content[path] for path in paths}) == 1:
-                return rows[different.pop()]
-            return "", 0, AMBIGUOUS if paths else MISSING
+        A fault may be published. Its detail names files, so it is for the terminal only.
+        """
+        index = PhotoFolder(folder, names)
+        candidates = [index.files(name) for name in names]
+        content = self._contents([p for paths in candidates for p in paths if not why_not_read(p)])
+        decoded, causes = self._decode_new({key: path for path, key in content.items()})
 
-        return pd.DataFrame(map(row, candidates), columns=["photo", "side", "fault"])
+        def row(name: str, paths: list[Path]) -> tuple[str, int, str, str]:
+            if not paths:
+                elsewhere = [p for p in index.namesakes.get(stem(name), [])[:4] if p.exists()]
+                advice = f"{name} is not there, and {shown(elsewhere)} may be another's photo. "
+                advice += "Write each photo's own path in the table."
+                return "", 0, MISSING, advice if elsewhere else ""
+            if len({content.get(path, "") for path in paths}) > 1:
+                advice = "Write the folder and the extension in the table, or remove the others."
+                return "", 0, AMBIGUOUS, f"{name} could be any of {shown(paths)}. {advice}"
+            if paths[0] not in content:
+                return "", 0, OTHER_FORMAT, f"{shown(paths[:1])} {why_not_read(paths[0])}"
+            if cause := causes.get(content[paths[0]]):
+                advice = "Replace it with an ordinary JPEG or PNG."
+                return "", 0, UNREADABLE, f"{shown(paths[:1])} is there, but {cause}. {advice}"
+            return *decoded[content[paths[0]]], "", ""
+
+        def shown(paths: list[Path]) -> str:
+            more = ", ..." if len(paths) > 3 else ""
+            return listing(path.relative_to(folder).as_posix() for path in paths[:3]) + more
+
+        columns = ["photo", "side", "fault", "detail"]
+        return pd.DataFrame(map(row, names, candidates), columns=columns)
 
     def _contents(self, paths: list[Path]) -> dict[Path, str]:
         """Each file's hash, read again only when the file system says that it was touched."""
@@ -129,23 +108,40 @@ class Photos:
             self._files.write(dict(zip(new, hashes, strict=True)))
         return dict(zip(marks.values(), map(str, self._files.read(marks)), strict=True))
 
-    def _decode_new(self, files: dict[str, Path]) -> dict[str, tuple[str, int, str]]:
-        new = self._decoded.missing(files)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:  # Pillow releases the GIL
+    def _decode_new(
+        self, files: dict[str, Path]
+    ) -> tuple[dict[str, tuple[str, int]], dict[str, str]]:
+        """By content: the key and side of each photo, and the cause of each failure."""
+        unseen = set(self._decoded.missing(files))
+        seen = [key for key in files if key not in unseen]
+        stored = zip(seen, self._decoded.read(seen), strict=True)
+        decoded = {key: (str(photo), int(side)) for key, (photo, side) in stored}
+        lost = set(self._pixels.missing(photo for photo, _ in decoded.values()))
+        new = [key for key in files if key in unseen or decoded[key][0] in lost]
+        causes = {}
+        # Pillow releases the GIL. It warns of odd EXIF and of sizes that we allow.
+        with ThreadPoolExecutor(os.cpu_count()) as pool, warnings.catch_warnings(action="ignore"):
             for batch in progress(new, "decoding photos", batch=256):
-                results = zip(batch, pool.map(_try_decode, [files[k] for k in batch]), strict=True)
-                good = {key: result for key, result in results if result}
-                self._pixels.write({photo: pixels for photo, pixels, _ in good.values()})
-                self._decoded.write({key: np.array([r[0], r[2]]) for key, r in good.items()})
-        bad = dict.fromkeys(self._decoded.missing(files), ("", 0, UNREADABLE))
-        keys = [key for key in files if key not in bad]
-        stored = zip(keys, self._decoded.read(keys), strict=True)
-        return bad | {key: (str(photo), int(side), "") for key, (photo, side) in stored}
+                pixels, results = {}, pool.map(_try_decode, [files[key] for key in batch])
+                for key, result in zip(batch, results, strict=True):
+                    if isinstance(result, str):
+                        causes[key] = result
+                    else:
+                        photo, pixels[photo], side = result
+                        decoded[key] = photo, side
+                self._pixels.write(pixels)
+                self._decoded.write({k: np.array(decoded[k]) for k in batch if k not in causes})
+        return decoded, causes
 
 
-def _try_decode(path: Path) -> tuple[str, np.ndarray, int] | None:
+def _try_decode(path: Path) -> tuple[str, np.ndarray, int] | str:
+    """A photo's key, pixels and shorter side, or why there are none."""
     try:
         pixels, side = decode(path)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return None
+    except UnidentifiedImageError:
+        return "is damaged or in a format that is not read"
+    except Image.DecompressionBombError:
+        return f"cannot be read: it has over {MOST_PIXELS:,} pixels"
+    except Exception as error:  # each of Pillow's decoders fails in its own way
+        return f"cannot be read: {str(error).strip().rstrip('.') or type(error).__name__}"
     return hashlib.sha256(pixels.tobytes()).hexdigest(), pixels, side
