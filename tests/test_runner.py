@@ -4,6 +4,7 @@ import signal
 import time
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 from conftest import CHECKOUT, results, run, spawn
@@ -269,3 +270,18 @@ def test_the_owner_gets_the_full_tables_and_the_worse_verdict(tmp_path, toy, cap
     assert texts(tmp_path / "build/mine/tables") == full
     page = (tmp_path / "reports/mine/first.html").read_text()
     assert '<p class="aside">Groups &lt;5 are merged.</p>' in page
+
+
+def test_damage_that_a_notebook_meets_in_mid_file_is_rebuilt(tmp_path, toy):
+    store = tmp_path / "a.sqlite"
+    cache.ArrayStore(store).write({"a": np.full(9999, 7, np.uint8)})
+    store.write_bytes(store.read_bytes().replace(b"\7" * 99, b"\6" * 99, 1))
+    code = (
+        "import numpy as np; from lesion_audit.base.cache import ArrayStore\n"
+        f"store = ArrayStore(Path({str(store)!r}))\n"
+        "store.write({key: np.full(9999, 7) for key in store.missing(['a'])})\n"
+        "print('least', next(store.read(['a'])).min())"
+    )
+    add_notebook(tmp_path, "first", code)
+    assert run(tmp_path, "reports", toy()) == 0
+    assert "least 7" in (tmp_path / "reports/mine/first.html").read_text()

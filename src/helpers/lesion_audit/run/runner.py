@@ -44,12 +44,12 @@ NOT_STAMPED = [
     "data/fetch.py",
     "run/checking.py",
     "run/cli.py",
+    "run/column_guesses.py",
     "run/commands.py",
     "run/draft.py",
     "run/ledger.py",
     "run/publishing.py",
     "run/render.py",
-    "run/table_options.py",
 ]
 
 
