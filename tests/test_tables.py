@@ -95,6 +95,7 @@ def test_a_workbook_gives_the_same_cohort(load, tmp_path):
         ("True", "often", ["'itch'", "line 2", "often"]),
         (",6,", ",01. Mai,", ["'tone'", "dates", "line 5"]),
         (",6,", ",02.lut,", ["'tone'", "dates", "line 5"]),
+        ("4.25", '"1,204.25"', ["thousands", "line 5"]),
         ("4.25", "4%", ["no % among percentages"]),
         ("4.25", "1e999", ["too large", "line 5"]),
         ("004", "001.JPG", ["more than once", "line 5"]),
@@ -171,6 +172,8 @@ def test_a_selection_never_reads_as_all_false(load):
         load(text, fields={}, biopsied={"column": "itch"})
     with pytest.raises(AuditError, match="Did you mean 'sim'"):
         load(text, fields={}, biopsied={"column": "itch", "values": "simm"})
+    with pytest.raises(AuditError, match=r'cohort.recode: {"itch": {"UNK"'):
+        load(CLEAN, fields={}, unknown=[], biopsied={"column": "itch"})
     for table, values in [(text, {"values": "sim"}), (CLEAN, {})]:  # CLEAN has an UNK among them
         rows = load(table, fields={}, biopsied={"column": "itch"} | values).rows
         assert list(rows["biopsied"]) == [True, False, False, False, False]

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
-from lesion_audit.base.errors import AuditError, listing, refuse, require, suggestion
+from lesion_audit.base.errors import AuditError, listing, refuse, require
 from lesion_audit.data import advice, parsing
 from lesion_audit.data.ids import MOST_KINDS, image_keys
 from lesion_audit.data.parsing import CellError
@@ -92,14 +91,7 @@ class JoinedTable:
         self._recode(spec)
         reasons = pd.Series("", self.cells.index, dtype=object)
         for name, wanted in spec.where.items():
-            column = self.cells[name]
-            if not (kept := parsing.matching(column, wanted)).any():
-                hint = suggestion(wanted[0], column.unique())
-                raise AuditError(f"No row has {name} = {listing(wanted)}. {hint}")
-            # Listed classes need not all occur. Any other value may be mistyped.
-            for value in sorted(set(parsing.absent(column, wanted)) - set(spec.classes)):
-                if meant := get_close_matches(value, set(column[~kept]), n=1, cutoff=0.75):
-                    raise AuditError(f"No row has {name} = {value}. Did you mean '{meant[0]}'?")
+            kept = parsing.required(self.cells[name], wanted, optional=spec.classes)
             reasons[~kept & (reasons == "")] = f"{name} is not {self._told(name, wanted)}"
         for name, unwanted in spec.exclude.items():
             column = self.cells[name]

@@ -223,18 +223,13 @@ def _exclusions(study: Study, rows: pd.DataFrame, problems: list[str]) -> pd.Ser
     wanted, folder = rows["image_id"][reason == ""], study.folder / spec.photos
     found = Photos(study.cache).ingest(folder, list(wanted)).set_axis(wanted.index)
     if not spec.allow_missing_photos or (found["fault"] != "").all():
-        details = found.get("detail", pd.Series("", found.index))
-        for fault, names in wanted.groupby(found["fault"]):
-            if fault:
-                told = [
-                    f"{n} ({d})" if d else n
-                    for n, d in zip(names, details[names.index], strict=True)
-                ]
-                problems.append(
-                    f"{fault.capitalize()} in {folder}, for {len(names):,} of {len(wanted):,} "
-                    f"rows: {listing(told, 20)}. "
-                    "To go on without them, set `cohort.allow_missing_photos: true`."
-                )
+        told = wanted.where(found["detail"] == "", wanted + " (" + found["detail"] + ")")
+        problems += [
+            f"{fault.capitalize()} in {folder}, for {len(names):,} of {len(wanted):,} rows: "
+            f"{listing(names, 20)}. To go on without them, set cohort.allow_missing_photos: true."
+            for fault, names in told.groupby(found["fault"])
+            if fault
+        ]
     rows[["photo", "side"]] = found[["photo", "side"]]
     reason[wanted.index] = found["fault"]
     return reason

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from decimal import Decimal
+from difflib import get_close_matches
 from itertools import pairwise
 from unicodedata import normalize
 
@@ -97,15 +98,16 @@ def numbers(column: pd.Series, remedy: Callable[[pd.Series], str] | None = None)
     """
     filled = column[column != ""]
     readable = filled.str.fullmatch(NUMBER)
-    percent = (
-        filled[~readable].str.fullmatch(rf"{NUMBER}\s?%").reindex(filled.index, fill_value=False)
-    )
-    if len(words := filled[~readable & ~percent]):
+    words = filled[~readable]
+    percent = words.str.fullmatch(rf"{NUMBER}\s?%").astype(bool)
+    if len(words := words[~percent]):
         if words.str.fullmatch(r"\d+[.:]\d\d[.:]\d\d").any():
             # Where 40.0 became 40.00.00, 1.2 became 1.02 and only looks like a number.
             times = filled.str.fullmatch(r"\d+[.:][0-5]\d") | ~readable
             refuse_cells(filled[times], "a spreadsheet has turned numbers into times")
         refuse_dates_among_numbers(filled)
+        thousands = words[words.str.fullmatch(r"[+-]?[1-9]\d{0,2}(?:[,.'\s]\d{3})+(?:[.,]\d+)?")]
+        refuse_cells(thousands, "a mark between thousands", "Save the numbers without it.")
         refuse_cells(words, "not a number", (remedy or _if_no_answer)(words))
     if percent.any():
         bare = filled[readable & ~filled.str.fullmatch(r"0([.,]0*)?")]
@@ -175,21 +177,30 @@ def matching(column: pd.Series, values: Iterable[str]) -> pd.Series:
     return among(column, wanted) | _as_yes_or_no(column, wanted)
 
 
-def selected(column: pd.Series, values: Iterable[str]) -> pd.Series:
-    """Like `matching`, for a column that marks some rows: it must not read as all false."""
-    wanted = list(values)
-    if "true" in map(canonical, wanted) and not is_boolean(column):
-        held = listing(commonest(column[column != ""]))
+def required(column: pd.Series, values: list[str], optional: Iterable[str] = ()) -> pd.Series:
+    """Like `matching`, but some row must match, and a value that none has must not be a slip."""
+    found = matching(column, values)
+    if not found.any():
+        hint = suggestion(listing(values[:1]), set(column) - {""})
+        raise AuditError(f"No row has {column.name} = {listing(values)}. {hint}")
+    for value in sorted(set(absent(column, values)) - set(optional)):
+        if meant := get_close_matches(value, set(column[~found]), n=1, cutoff=0.75):
+            raise AuditError(f"No row has {column.name} = {value}. Did you mean '{meant[0]}'?")
+    return found
+
+
+def selected(column: pd.Series, values: list[str]) -> pd.Series:
+    """The rows that a column marks, such as those biopsied. It must never read as all false."""
+    if "true" in map(canonical, values) and not is_boolean(column):
+        filled = column[column != ""]
+        if among(filled, ["true", "yes"]).any():
+            return booleans(column) == "True"  # refuses the other words, by name
         refuse_cells(
-            column[~canonicals(column).isin(["", *BOOLEANS])],
-            f"not yes or no, but {held}",
+            filled,
+            f"not yes or no, but {listing(commonest(filled))}",
             "Beside `column`, list under `values` those that count as yes.",
         )
-    found = matching(column, wanted)
-    if not found.any():
-        hint = suggestion(wanted[0], set(column) - {""}) if wanted else ""
-        raise AuditError(f"No row has {column.name} = {listing(wanted)}. {hint}")
-    return found
+    return required(column, values)
 
 
 def absent(column: pd.Series, values: Iterable[str]) -> list[str]:
