@@ -3,15 +3,17 @@ import pytest
 import timm
 import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
+from PIL import Image
 from safetensors.torch import save_file
 
 from lesion_audit.base.errors import AuditError
 from lesion_audit.base.hardware import DEVICE_VARIABLE, LOG_VARIABLE
+from lesion_audit.data.photos import Photos
 from lesion_audit.load import load_cohort
 from lesion_audit.vision import backbones, describing, devices, features
 from lesion_audit.vision.networks import Caen
 from lesion_audit.vision.saliency import Explainer
-from lesion_audit.vision.training import Trained
+from lesion_audit.vision.training import Job, Pictures, Schedule, Trained, train
 
 RESNET = "resnet18.a1_in1k"
 VIT, DINO = "vit_small_patch16_224.augreg_in21k_ft_in1k", "vit_small_patch14_dinov2.lvd142m"
@@ -48,6 +50,8 @@ def marked_corner():
         ("convit_tiny", 1),
         ("efficientvit_m0", 1),
         ("test_convnext", 1),
+        ("inception_next_atto", 1),
+        ("efficientvit_b0", 1),
         ("mobilenetv3_small_050", 1),
     ],
 )
@@ -68,10 +72,26 @@ def test_each_family_gives_spatial_regions_and_saliency(tmp_path, name, summarie
 
     network = backbones.load_backbone(name, tmp_path / "model.safetensors")
     backbones.unfreeze(network, 1)
-    assert len({weight.requires_grad for weight in network.parameters()}) == 2
+    assert not next(network.parameters()).requires_grad
+    assert describing.last_features(network, describing.normalized(pixels, network))[
+        1
+    ].requires_grad
     describing.for_inference(network, CPU, devices.best_dtype(CPU))
     quick = torch.tensor(describing.frozen_tokens(network, pixels[1:])).float()
     assert torch.cosine_similarity(plain[1:], quick, dim=-1).min() > 0.995
+
+
+@pytest.mark.parametrize("name", ["poolformerv2_s12", "efficientvit_m0"])  # GroupNorm; cached bias
+def test_other_families_can_be_fine_tuned(tmp_path, name):
+    Image.fromarray(marked_corner()[1]).save(tmp_path / "a.png")
+    store, file = Photos(tmp_path), weights_file(tmp_path, name)
+    keys = list(store.ingest(tmp_path, ["a"])["photo"]) * 2
+    network = backbones.load_backbone(name, file)
+    frozen = describing.frozen_tokens(network, store.pixels(keys))[:, features.REGIONS]
+    head, rows = Caen([0], frozen.shape[2], [0.5, 0.5], [True], [False]), np.arange(2)
+    pictures = Pictures(frozen, keys, tmp_path, name, file, blocks=1)
+    job = Job(head, pictures, rows * 0, rows, rows, schedule=Schedule(2, backbone_rate=0.01))
+    assert abs(train(job).tuned_tokens.numpy() - frozen).max() > 0.1 * frozen.std(dtype=float)
 
 
 @pytest.mark.parametrize("side", [3, 4, 7, 14, 16])

@@ -135,7 +135,8 @@ def _pretrained(name: str, file: Path | None, options: dict[str, Any]) -> Any:
         network = timm.create_model(name, True, pretrained_cfg_overlay=overlay, **options)
     if network in outcomes:  # the reader of .npz files fails by itself
         missing, unexpected = outcomes[network]
-        if missing:
+        held = network.state_dict()  # InceptionNeXt keeps a classifier of no classes
+        if missing := [key for key in missing if held[key].numel()]:
             raise ValueError(f"it lacks {listing(missing, 3)}")
         if file:
             _check_same_network(network, file, unexpected)
@@ -204,9 +205,13 @@ def unfreeze(network: Any, blocks: int) -> None:
     else:  # CAFormer, PiT: by the numbers in their names, as in stages.3.blocks.1
         names = [name for name, _ in network.named_parameters()]
         groups = [list(same) for _, same in groupby(names, lambda n: re.findall(r"\.\d+", n)[:2])]
-    has_tail = not any(re.search(r"\.\d+\.", name) for name in groups[-1])
+    has_tail = not any(re.match(r"(?!head\.).*\.\d+\.", name) for name in groups[-1])
     learning = {
         name for group in groups[0 if blocks < 0 else -blocks - has_tail :] for name in group
     }
     for name, weight in network.named_parameters():
-        weight.requires_grad = name in learning
+        # timm files register tokens, which come first, with the tail.
+        weight.requires_grad = name in learning and (blocks < 0 or "." in name)
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.GroupNorm):  # whose gradient can crash in channels-last
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
