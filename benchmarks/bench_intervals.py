@@ -36,7 +36,7 @@ def rank_auroc(positive: np.ndarray, score: np.ndarray, axis: int) -> np.ndarray
 
 def aurocs(table: pd.DataFrame) -> Iterator[Row]:
     def ours() -> pd.DataFrame:  # drawing the resamples is part of the work
-        return Bootstrap(table["patient_id"]).evaluate({"m": table}, ["auroc"]).table
+        return Bootstrap(table).evaluate({"m": table}, ["auroc"]).table
 
     seconds, found = timed(ours, 5)
     pairs = [((table["label"] == c).to_numpy(), table[f"p_{c}"].to_numpy()) for c in SHARES]
@@ -70,10 +70,7 @@ def subgroups(table: pd.DataFrame) -> Iterator[Row]:
     }
 
     def ours() -> pd.DataFrame:
-        cells = {"all": table} | dict(list(table.groupby("group")))
-        return (
-            Bootstrap(table["patient_id"], CANCERS).evaluate(cells, list(measures), "group").table
-        )
+        return Bootstrap(table, CANCERS).evaluate(table, list(measures), by=table["group"]).table
 
     truth, call, part = table["label"].isin(CANCERS), table["predicted"].isin(CANCERS), 300
     options = {"n_boot": part, "ci_quantiles": [0.025, 0.975], "random_state": 0}

@@ -12,32 +12,34 @@
 # Before any model is fitted, this page checks the cohort against its published counts, describes
 # who is in it, and looks for ways to guess the diagnosis without looking at the lesion.
 
-# %% tags=["parameters"]
-study = "demo"
-giveaway_auroc = 0.85  # one column that reaches this probably follows from the diagnosis
-few_patients = 50  # a group below this is too small to judge a model on
-
 # %%
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from lesion_audit.base.errors import require
-from lesion_audit.base.privacy import FEWEST_PATIENTS, masked_count, pool_rare
-from lesion_audit.data.cohort import NOT_RECORDED
-from lesion_audit.data.parsing import typed
-from lesion_audit.load import clusters, neighbours
-from lesion_audit.models.cross_fitting import one_hot, predictions_table
-from lesion_audit.models.fields import association, in_bins, known, named_blocks
-from lesion_audit.report import plots, words
-from lesion_audit.report.page import Page
-from lesion_audit.stats.estimates import select
+from lesion_audit import (
+    NOT_RECORDED,
+    Page,
+    association,
+    clusters,
+    kinds,
+    lookup,
+    neighbours,
+    plots,
+    words,
+)
 
+# %% tags=["parameters"]
+study = "demo"
+giveaway_auroc: kinds.Fraction = 0.85  # a column that reaches this may follow from the diagnosis
+few_patients: kinds.Whole = 50  # a group below this is too small to judge a model on
+
+# %%
 page = Page(study, "01_data_profile", globals())
-cohort = page.cohort
-rows, fields, patients = cohort.rows, cohort.fields, cohort.rows["patient_id"]
-bootstrap = page.bootstrap()
+cohort, bootstrap = page.cohort, page.cohort.bootstrap()
+rows, patients, cancer = cohort.rows, cohort.rows["patient_id"], cohort.rows["cancer"]
+diagnosis = cohort.pooled(rows["label"], most=len(cohort.classes))
 
 # %% [markdown]
 # ## Are these the published data?
@@ -46,28 +48,34 @@ bootstrap = page.bootstrap()
 # are taken after exclusions.
 
 # %%
-found = {"images": len(rows), cohort.unit: patients.nunique()}
+counted = {"images": len(rows), cohort.unit: patients.nunique()}
 if "lesion_id" in rows:
-    found["lesion ids"] = rows["lesion_id"].nunique()
-found |= rows["label"].value_counts(sort=False).to_dict()
+    counted["lesion ids"] = rows["lesion_id"].nunique()
+counted |= diagnosis.value_counts(sort=False).to_dict()
 published = page.spec.published.counts
-counts = pd.DataFrame({"count": list(found | published)})
-counts["found"] = [found.get(name, 0) for name in counts["count"]]
+counts = pd.DataFrame({"count": list(counted | published)})
+counts["found"] = [counted.get(name, 0) for name in counts["count"]]
 if published:
     counts["published"] = [published.get(name, "–") for name in counts["count"]]
 page.table(counts, "Counts in the cohort.", "counts")
 
-differing = [f"{name} {n:,}" for name, n in published.items() if found.get(name, 0) != n]
-verdict = "Every published count is matched." * bool(published)
-if differing:
-    verdict = f"The publishers count otherwise: {words.series(differing)}."
-page.finding(
+# %%
+sentences = [
     f"The cohort has {len(rows):,} images of {patients.nunique():,} {cohort.unit} in "
-    f"{len(cohort.classes)} classes; {rows['cancer'].sum():,} images show a cancer "
-    f"({words.series(cohort.malignant)}). {verdict} {' '.join(cohort.caveats)}"
-)
-if names := page.spec.cohort.classes:
-    page.say("; ".join(f"{short}: {name}" for short, name in names.items()) + ".")
+    f"{len(cohort.classes)} classes."
+]
+if cohort.may_show(cancer):
+    sentences.append(f"{cancer.sum():,} images show a cancer ({words.series(cohort.malignant)}).")
+if differing := [f"{name} {n:,}" for name, n in published.items() if counted.get(name, 0) != n]:
+    sentences.append(f"The publishers count otherwise: {words.series(differing)}.")
+elif published:
+    sentences.append("Every published count is matched.")
+page.finding(" ".join(sentences + cohort.caveats))
+if full_names := page.spec.cohort.classes:
+    page.say("; ".join(f"{short}: {name}" for short, name in full_names.items()) + ".")
+
+# %% [markdown]
+# Every row of the table is accounted for: it is either analysed, or left out for a stated reason.
 
 # %%
 flow = [("rows in the table", len(rows) + len(cohort.excluded))]
@@ -76,73 +84,88 @@ flow += [("analysed", len(rows)), ("of which have no blank field", int(cohort.co
 page.table(pd.DataFrame(flow, columns=["step", "rows"]), "From table to cohort.", "exclusions")
 
 # %% [markdown]
-# Rows that lose their photo are seldom a random sample, so any such loss is broken down.
+# Rows that lose their photo are seldom a random sample, so any such loss is broken down. A lost
+# row's patient is not known, and each counts as one.
 
 # %%
-if len(cohort.without_photo):
-    kept = cohort.subgroups.assign(label=rows["label"], patient_id=patients, lost=False)
-    everyone = pd.concat([kept, cohort.without_photo.assign(lost=True)], ignore_index=True)
-    everyone = everyone.assign(tone=everyone.get("tone", "all")).rename(columns={"label": "class"})
-    loss = everyone.groupby(["class", "tone"]).agg(
-        missing=("lost", "sum"), rows=("lost", "size"), kept=("patient_id", "nunique")
-    )
-    loss = loss[loss.pop("kept") >= FEWEST_PATIENTS]
+kept = cohort.subgroups.assign(label=rows["label"], patient=patients, lost=False)
+dropped = cohort.without_photo.assign(patient=cohort.without_photo.index, lost=True)
+everyone = pd.concat([kept, dropped], ignore_index=True).rename(columns={"label": "class"})
+everyone["tone"] = everyone.get("tone", "all")
+cells = [everyone[name] for name in ("class", "tone", "lost")]
+if len(dropped) and cohort.privacy.allows(everyone["patient"], *cells):
+    loss = everyone.groupby(["class", "tone"])["lost"].agg(missing="sum", rows="size")
     page.save(loss.reset_index(), "missing_photos")
-    text = pd.Series([f"{m:,} of {n:,} ({m / n:.0%})" for m, n in loss.to_numpy()], loss.index)
-    tones = cohort.subgroups["tone"].cat.categories if "tone" in cohort.subgroups else ["all"]
-    page.table(text.unstack().reindex(columns=tones).fillna("–"), "Rows without a usable photo.")
+    shares = pd.Series([f"{m:,} of {n:,} ({m / n:.0%})" for m, n in loss.to_numpy()], loss.index)
+    page.table(
+        shares.unstack().fillna("–").rename_axis(columns=None), "Rows without a usable photo."
+    )
 
 # %%
-if len(cohort.without_photo):
-    spans = []
-    for name in ["class", *cohort.subgroups]:
-        lost = everyone.groupby(name)["lost"]
-        if len(share := lost.mean()[lost.size() >= few_patients].sort_values()) > 1:
-            (least, low), *_, (most, high) = share.items()
-            spans.append(f"by {name}, from {low:.0%} ({least}) to {high:.0%} ({most})")
-    if spans:
-        page.caveat(f"The share of rows without a photo runs, {'; '.join(spans)}.")
+spans = []
+for name in ["class", *cohort.subgroups]:
+    lost = everyone.groupby(name)["lost"]
+    share_lost = lost.mean()[lost.size() >= few_patients].sort_values()
+    shareable = cohort.privacy.allows(everyone["patient"], everyone[name], everyone["lost"])
+    if len(dropped) and len(share_lost) > 1 and shareable:
+        (least, low), *_, (most, high) = share_lost.items()
+        spans.append(f"by {name}, from {low:.0%} ({least}) to {high:.0%} ({most})")
+if spans:
+    page.finding(
+        f"The share of rows without a photo runs, {'; '.join(spans)}.", repeat_in="caveats"
+    )
 
 # %% [markdown]
 # ## Table 1
 #
-# Numbers are a median and quartiles; categories are images and their share of the column. Values
-# held by fewer than five patients are merged with the next rarest.
+# Numbers are a median and quartiles; categories are images and their share of the column. Each
+# field shows at most eight values, and the rarest are merged.
 
 
 # %%
-def describe(name, column, diagnosis):
-    """The lines of Table 1 for one column."""
-    groups = {"all": column} | dict(list(column.groupby(diagnosis, observed=True)))
+def levels_of(column):
+    """Each row's line in the table: its value or, for a number, whether it has one."""
     if pd.api.types.is_float_dtype(column):
-        yield [name, "median", *map(quartiles, groups.values())]
-        column = column.isna().map({True: NOT_RECORDED, False: "recorded"})
-    order = dict.fromkeys([*column.astype("category").cat.categories, NOT_RECORDED])
-    filled = column.astype(object).fillna(NOT_RECORDED).astype(pd.CategoricalDtype(list(order)))
-    levels = pool_rare(filled, patients, most=8)
-    for level in levels.cat.categories.difference(["False", "recorded"], sort=False):
-        held = [levels[group.index] == level for group in groups.values()]
-        yield [name, level, *(f"{each.sum():,} ({each.mean():.0%})" for each in held)]
+        return cohort.pooled(column.isna().map({True: NOT_RECORDED, False: "recorded"}))
+    named = column.cat.rename_categories(str)
+    order = list(dict.fromkeys([*named.cat.categories, NOT_RECORDED]))
+    return cohort.pooled(named.cat.set_categories(order).fillna(NOT_RECORDED), most=8)
 
 
 def quartiles(numbers):
-    if patients[numbers.dropna().index].nunique() < FEWEST_PATIENTS:
-        return "too few"
+    if numbers.empty or not cohort.privacy.allows(patients[numbers.index]):
+        return "–"
     return "{:.3g} ({:.3g}–{:.3g})".format(*numbers.quantile([0.5, 0.25, 0.75]))
 
 
+# %% [markdown]
+# The columns are the diagnoses, or only cancer and not where a diagnosis would single out a few
+# patients.
+
 # %%
-diagnosis = pool_rare(rows["label"], patients)
 grouped_on = {name: spec.column for name, spec in page.spec.cohort.subgroups.items()}
-described = {n: g for n, g in cohort.subgroups.items() if grouped_on[n] not in fields} | dict(
-    fields
-)
-lines = [["images", "", f"{len(rows):,}", *map("{:,}".format, diagnosis.value_counts(sort=False))]]
-lines += [line for name, column in described.items() for line in describe(name, column, diagnosis)]
-table_1 = pd.DataFrame(lines, columns=["field", "value", "all", *diagnosis.cat.categories])
+described = {n: g for n, g in cohort.subgroups.items() if grouped_on[n] not in cohort.fields}
+described |= dict(cohort.fields.items())
+levels = {name: levels_of(column) for name, column in described.items()}
+heading = cohort.pooled(rows["label"])
+if not all(cohort.may_show(level, heading) for level in levels.values()):
+    heading = cohort.pooled(cancer.map({True: "cancer", False: "not cancer"}))
+columns = {"all": rows.index} | rows.groupby(heading, observed=True).groups
+
+# %%
+lines = [["images", "", *(f"{len(some):,}" for some in columns.values())]]
+for name, column in described.items():
+    if pd.api.types.is_float_dtype(column):
+        lines.append(
+            [name, "median", *(quartiles(column[some].dropna()) for some in columns.values())]
+        )
+    for level in levels[name].cat.categories.difference(["False", "recorded"], sort=False):
+        held = [levels[name][some] == level for some in columns.values()]
+        lines.append([name, level, *(f"{each.sum():,} ({each.mean():.0%})" for each in held)])
+table_1 = pd.DataFrame(lines, columns=["field", "value", *columns])
 page.save(table_1, "table_1")
-table_1.loc[table_1["field"].duplicated(), "field"] = ""
-page.table(table_1, "The cohort by diagnosis.")
+first_mention = table_1["field"].mask(table_1["field"].duplicated(), "")
+page.table(table_1.assign(field=first_mention), "The cohort by diagnosis.")
 
 # %% [markdown]
 # ## How was each diagnosis confirmed?
@@ -152,26 +175,30 @@ page.table(table_1, "The cohort by diagnosis.")
 
 # %%
 if "biopsied" in rows:
-    by_class = dict(list(rows.groupby("label", observed=True)))
-    biopsied = bootstrap.evaluate(by_class, ["biopsied"], keys="class").table
-    page.save(biopsied, "confirmation")
-    ax = plots.forest(biopsied, "class", plots.single(1.2 + 0.25 * len(by_class)))
-    ax.set(xlabel="share of images biopsied", xlim=(-0.02, 1.02))
-    page.figure(
-        ax, "confirmation", "Biopsy by class", "Share biopsied in each class, with intervals."
+    biopsied = bootstrap.evaluate(rows, ["biopsied"], by=diagnosis.rename("class")).without(
+        class_="all"
     )
-    page.caveat(
-        f"A biopsy confirmed {rows['biopsied'][rows['cancer']].mean():.0%} of the cancers and "
-        f"{rows['biopsied'][~rows['cancer']].mean():.0%} of the other images."
+    page.save(biopsied, "confirmation")
+    figure = biopsied.plot("class", panel=None, xlabel="share of images biopsied")
+    page.figure(
+        figure, "confirmation", "Biopsy by class", "Share biopsied in each class, with intervals."
     )
 else:
     page.say("The study file does not say which diagnoses were confirmed by biopsy.")
 
+# %%
+if "biopsied" in rows and cohort.may_show(cancer):
+    page.finding(
+        f"A biopsy confirmed {rows['biopsied'][cancer].mean():.0%} of the cancers and "
+        f"{rows['biopsied'][~cancer].mean():.0%} of the other images.",
+        repeat_in="caveats",
+    )
+
 # %% [markdown]
 # ## Who is represented?
 #
-# A model can only be judged on the people it was tested on. Shares are of patients; where the study
-# gives a target population, they are compared among those whose group is recorded.
+# A model can only be judged on the people it was tested on. These counts are of patients, who may
+# fall in several groups, such as two bands of age.
 
 # %%
 represented = pd.DataFrame(
@@ -182,212 +209,211 @@ represented = pd.DataFrame(
     ],
     columns=["attribute", "group", "n_patients", "n_images"],
 )
-page.save(represented[~represented["n_patients"].between(1, FEWEST_PATIENTS - 1)], "representation")
+page.save(represented, "representation")
+
+# %%
 if len(represented):
     figure, axes = plots.panels(list(cohort.subgroups), height=2.2, sharex=True)
     for attribute, ax in axes:
-        shown = select(represented, attribute=attribute).head(12)[::-1]
-        colours = np.where(shown["group"] == NOT_RECORDED, "#b5b5b5", plots.BLUE)
-        bars = ax.barh(shown["group"], shown["n_patients"], color=colours)
-        ax.bar_label(bars, map(masked_count, shown["n_patients"]), padding=3)
+        sizes = represented[represented["attribute"] == attribute].head(12)[::-1]
+        colours = np.where(sizes["group"] == NOT_RECORDED, plots.PALE, plots.BLUE)
+        ax.bar_label(
+            ax.barh(sizes["group"], sizes["n_patients"], color=colours), fmt="{:,.0f}", padding=3
+        )
         ax.set(xlabel=cohort.unit, xmargin=0.2)
     page.figure(figure, "representation", "Who is in the cohort", "Bars of patients in each group.")
 
 # %%
-recorded = represented[represented["group"] != NOT_RECORDED]
-scarce = recorded[recorded["n_patients"] < few_patients]
-if named := [
-    f"{g.attribute} {g.group} ({masked_count(g.n_patients)})" for g in scarce.itertuples()
-]:
+small = represented[
+    (represented["group"] != NOT_RECORDED) & (represented["n_patients"] < few_patients)
+]
+scarce = [f"{g.attribute} {g.group} ({g.n_patients})" for g in small.itertuples()]
+if scarce:
     page.finding(
         f"Groups with fewer than {few_patients} {cohort.unit}, too few to judge a model on: "
-        f"{words.series(named)}.",
+        f"{words.series(scarce)}.",
         figure="representation",
     )
 
+# %% [markdown]
+# A group that is large enough on its own may still be thin where it crosses another.
+
 # %%
 for first, second in list(combinations(cohort.subgroups, 2))[:6]:
-    crossed = patients.groupby([cohort.subgroups[first], cohort.subgroups[second]], observed=False)
-    table = crossed.nunique().map(masked_count).unstack().rename_axis(columns=None)
-    page.table(
-        table.rename_axis(f"{first} \\ {second}"),
-        f"{cohort.unit.capitalize()} by {first} and {second}.",
-    )
+    both = [cohort.subgroups[first], cohort.subgroups[second]]
+    if cohort.may_show(*both, cancer):
+        crossed = patients.groupby(both, observed=False).nunique().unstack()
+        crossed = crossed.rename_axis(index=f"{first} \\ {second}", columns=None)
+        page.table(crossed, f"{cohort.unit.capitalize()} by {first} and {second}.")
+
+# %% [markdown]
+# Where the study names a target population, its shares are set against those of the patients whose
+# group is recorded. A group is under-represented if its whole interval falls short.
+
 
 # %%
-population = page.spec.population
-for attribute, targets in population.shares.items() if population else ():
-    named = list(cohort.subgroups[attribute].cat.categories)
-    if not set(targets) & set(named):
-        require(targets, named, f"{attribute} group")
+def compare_with_population(attribute, targets):
     people = rows.assign(group=cohort.subgroups[attribute]).drop_duplicates("patient_id")
     people = people[people["group"] != NOT_RECORDED]
+    if attribute in cohort.privacy.untested:  # a merged group has no share of its own
+        targets = {
+            group: share for group, share in targets.items() if group in set(people["group"])
+        }
     members = {group: people.assign(share=people["group"] == group) for group in targets}
-    shares = bootstrap.evaluate(members, ["share"], keys="group").table
-    table = words.wide(shares, "group", "metric", ".0%")
-    if absent := [group for group in targets if group not in named]:
-        page.say(f"No row is in {words.series(absent)}; the groups here are {words.series(named)}.")
-    table["target"] = [f"{targets[group]:.0%}" for group in table.index]
-    page.table(table, f"The cohort's {attribute} against {population.name}.")
-    short = shares["group"][shares["high"] < shares["group"].map(targets)]
-    page.finding(
-        f"Under-represented by {attribute}, against {population.name}: {words.series(short)}."
-    )
+    found, population = bootstrap.evaluate(members, ["share"], "group"), page.spec.population.name
+    if found:
+        table = found.wide("group", style=".0%").assign(
+            target=list(map(words.share, targets.values()))
+        )
+        page.table(table, f"The cohort's {attribute} against {population}.")
+        short = found.filter(lambda share: share.high < targets[share["group"]])
+        page.finding(
+            f"Under-represented by {attribute}, against {population}: {short.listed('{group}')}."
+        )
 
-# %% [markdown] tags=["needs-fields"]
+
+if page.spec.population:
+    for attribute, targets in page.spec.population.shares.items():
+        compare_with_population(attribute, targets)
+
+# %% [markdown] tags=["section-needs-fields"]
 # ## Which fields stand in for one another?
 #
 # Cramér's V runs from 0 (unrelated) to 1 (one fixes the other). It is taken over real answers, with
 # numbers in quartiles, and describes these rows only. Removing a field does little if another
 # carries the same information.
 
-# %% tags=["needs-fields"]
-answers = fields.where(known(fields))
-pairs = pd.DataFrame(list(combinations(answers, 2)), columns=["field", "other"])
-pairs["cramers_v"] = [association(answers[a], answers[b]) for a, b in pairs.to_numpy()]
-page.save(pairs, "associations")
-if pairs["cramers_v"].notna().any():
-    grid = pairs.pivot(index="other", columns="field", values="cramers_v")
-    grid = grid.reindex(index=fields.columns[1:], columns=fields.columns[:-1])
+# %%
+answers = cohort.answers
+ties = pd.DataFrame(list(combinations(answers, 2)), columns=["field", "other"])
+ties["cramers_v"] = [association(answers[a], answers[b]) for a, b in ties.to_numpy()]
+page.save(ties, "associations")
+
+# %%
+if ties["cramers_v"].notna().any():
+    grid = ties.pivot(index="other", columns="field", values="cramers_v")
+    grid = grid.reindex(index=answers.columns[1:], columns=answers.columns[:-1])
     ax = plots.single(2 + 0.22 * len(grid))
     plots.heatmap(grid, ax, vmin=0, vmax=1, cbar_kws={"label": "Cramér's V"}).set(
         xlabel="", ylabel=""
     )
     page.figure(ax, "associations", "Association between fields", "Heat map of Cramér's V.")
-    top = pairs.dropna().nlargest(3, "cramers_v").itertuples()
-    page.say(
-        "The closest: "
-        f"{words.series(f'{p.field} with {p.other} ({p.cramers_v:.2f})' for p in top)}."
-    )
+    closest = ties.dropna().nlargest(3, "cramers_v").to_numpy()
+    page.say(f"The closest: {words.series(f'{a} with {b} ({v:.2f})' for a, b, v in closest)}.")
 
-# %% [markdown] tags=["needs-photos"]
+# %% [markdown] tags=["section-needs-photos"]
 # ## Is any photo here twice?
 #
 # Photos are compared after decoding, so a copy is found under any name. Copies stay on one side of
 # every split. When copies carry different diagnoses, no image model can get them all right.
 
-# %% tags=["needs-photos"]
+# %%
 copies = rows[rows["photo"].duplicated(keep=False)].sort_values("photo")
-sets = copies.groupby("photo").agg(images=("label", "size"), labels=("label", "nunique"))
-sets["cancer"] = copies.groupby("photo")["cancer"].nunique()
+differ = copies.groupby("photo")[["label", "cancer"]].nunique() > 1
 duplicates = {
-    "sets of identical photos": len(sets),
-    "images in them": int(sets["images"].sum()),
-    "sets with conflicting diagnoses": int((sets["labels"] > 1).sum()),
-    "sets that are both cancer and not": int((sets["cancer"] > 1).sum()),
+    "sets of identical photos": len(differ),
+    "images in them": len(copies),
+    "sets with conflicting diagnoses": int(differ["label"].sum()),
+    "sets that are both cancer and not": int(differ["cancer"].sum()),
 }
 page.table(
     pd.DataFrame(duplicates.items(), columns=["count", "found"]), "Duplicates.", "duplicates"
 )
-if len(sets):
+
+# %%
+if len(copies):
     page.finding(
-        f"{words.count(len(sets), 'photos')} appear more than once, {(sets['labels'] > 1).sum()} "
-        "of them under conflicting diagnoses."
+        f"{words.count(len(differ), 'photos')} appear more than once, {differ['label'].sum()} of "
+        "them under conflicting diagnoses."
     )
-    shown = copies.head(12)
-    figure = plots.photos(cohort.photos.pixels(shown["photo"]), list(shown["label"]))
+    figure = plots.photos(cohort.photos.pixels(copies["photo"][:12]), list(copies["label"][:12]))
     page.gallery(figure, "duplicates", "Copies and their diagnoses", "Pairs of identical photos.")
 
-# %% [markdown] tags=["needs-photos"]
+# %% [markdown]
 # A crop or a second shot of one lesion is not an exact copy. Where the study asks for it, photos
 # are also linked when a backbone's features are nearly alike. A lower threshold catches more, but
 # chains unrelated photos into one large cluster; the gallery shows pairs on both sides of it.
 
-# %% tags=["needs-photos"]
+# %%
 if near := page.spec.cohort.near_duplicates:
-    close, lines = neighbours(cohort), []
-    for threshold in (near.threshold + np.array([-0.04, -0.02, 0, 0.02, 0.04])).round(3):
-        sizes = np.bincount(clusters(close, len(rows), threshold))
-        lines.append((threshold, len(sizes), sizes[sizes > 1].sum(), sizes.max()))
-    linked = pd.DataFrame(lines, columns=["threshold", "clusters", "photos_linked", "largest"])
+    close = neighbours(cohort)
+    thresholds = (near.threshold + np.array([-0.04, -0.02, 0, 0.02, 0.04])).round(3)
+    cluster_sizes = {t: np.bincount(clusters(close, len(rows), t)) for t in thresholds}
+    linked = pd.DataFrame(
+        {"threshold": t, "clusters": len(n), "photos_linked": n[n > 1].sum(), "largest": n.max()}
+        for t, n in cluster_sizes.items()
+    )
     page.table(linked, f"Clusters by cosine similarity under {near.backbone}.", "near_duplicates")
+else:
+    page.say("This study links exact copies only.")
+
+# %%
+if near:
     page.finding(
         f"At a similarity of {near.threshold}, {linked['photos_linked'][2]:,} photos have a "
         f"near-duplicate; the largest cluster holds {linked['largest'][2]:,}. Clusters are never "
         "split, and are resampled whole."
     )
-    beside = pd.concat(
-        close.loc[(close["cosine"] - t).abs().nsmallest(3).index] for t in linked["threshold"]
+    examples = pd.concat(
+        close.loc[(close["cosine"] - t).abs().nsmallest(3).index] for t in thresholds
     )
-    shown = rows.iloc[beside[["first", "second"]].to_numpy().ravel()]
-    titles = [
-        f"{c:.2f}, {name}"
-        for c, name in zip(beside["cosine"].repeat(2), shown["label"], strict=True)
-    ]
-    figure = plots.photos(cohort.photos.pixels(shown["photo"]), titles)
+    paired = rows.iloc[examples[["first", "second"]].to_numpy().ravel()]
+    titles = map("{:.2f}, {}".format, examples["cosine"].repeat(2), paired["label"])
+    figure = plots.photos(cohort.photos.pixels(paired["photo"]), list(titles))
     page.gallery(figure, "near_duplicates", "Pairs at each threshold", "Pairs of similar photos.")
-else:
-    page.say("This study links exact copies only.")
 
-# %% [markdown] tags=["needs-fields"]
+# %% [markdown]
 # ## What is blank, and what is unknown?
 #
 # A blank is a question that was not asked or not written down. An unknown marker is an answer.
-# Fields that are blank together usually come from one form.
+# Fields that are blank together usually come from one form. Columns that no model is given are
+# listed too, since one that is filled in only after the diagnosis must stay out.
 
-# %% tags=["needs-fields"]
-blank, unknown = cohort.blank, cohort.unknown
-# Found in the data alone; the study file only lends its names.
-given_names = {frozenset(members): name for name, members in page.spec.cohort.blocks.items()}
-blocks = {given_names.get(frozenset(m), name): m for name, m in named_blocks(blank, {}).items()}
-gaps = {("blank", name): blank[members].all(axis=1) for name, members in blocks.items()}
-in_blocks = {name for members in blocks.values() for name in members}
-gaps |= {("blank", name): blank[name] for name in fields if name not in in_blocks}
-gaps |= {("unknown", name): unknown[name] for name in fields}
-gaps = {key: gap for key, gap in gaps.items() if gap.any()}
-for name, members in blocks.items():
+# %%
+gaps = {key: gap for key, gap in cohort.gaps.items() if cohort.may_show(gap)}
+cancers_among = {
+    key: int(cancer[gap].sum()) for key, gap in gaps.items() if cohort.may_show(gap, cancer)
+}
+for name, members in cohort.blocks.items():
     page.say(f"The block “{name}” is {words.series(members, most=20)}.")
-
-
-def cancers_among(gap):
-    few = min(patients[gap].nunique(), patients[~gap].nunique() or np.inf) < FEWEST_PATIENTS
-    return "too few to show" if few else int(rows["cancer"][gap].sum())
-
-
 missing = pd.DataFrame(
-    [(*key, int(gap.sum()), cancers_among(gap)) for key, gap in gaps.items()],
+    [(*key, int(gap.sum()), cancers_among.get(key, "withheld")) for key, gap in gaps.items()],
     columns=["kind", "where", "images", "cancers"],
 )
-caption = f"Blanks and unknowns. Of all images, {rows['cancer'].mean():.0%} are cancers."
-page.table(missing, caption, "missing")
+page.table(missing, "Blanks and unknowns, and the cancers among them.", "missing")
 
 # %% [markdown]
 # ## The shortcut screen
 #
 # How well can the diagnosis be guessed from one scrap of the table? For each scrap, a lookup table
 # learns the class shares at each of its values, and is scored on patients it has not seen. The
-# scraps are the whole pattern of blanks and unknowns, each kind of gap alone, and each column's
-# real answers, including columns that no model is given.
-
-
-# %%
-def lookup(scrap):
-    """Out-of-fold predictions from one column, for the rows where it has a value."""
-    truth, tables = pd.DataFrame(one_hot(cohort), rows.index), []
-    scrap = scrap.dropna()
-    for fold, test in scrap.groupby(cohort.folds):
-        train = scrap.drop(test.index)
-        if len(train):
-            prior = truth.loc[train.index].mean()
-            seen = truth.loc[train.index].groupby(in_bins(train, 8), observed=True).sum()
-            seen = seen.reindex(in_bins(test, 8, train)).fillna(0) + 2 * prior
-            shares = seen.div(seen.sum(axis=1), axis=0).to_numpy()
-            tables.append(predictions_table(cohort, test.index, fold, shares, prior.to_numpy()))
-    return pd.concat(tables) if tables else rows[:0]
-
+# scraps are each column's real answers, the whole pattern of blanks and unknowns, and each kind of
+# gap alone. Columns that no model is given are screened too, and none of their values is shown.
 
 # %%
-columns = {name: typed(column).where(column != "") for name, column in cohort.others.items()}
-# A lookup learns nothing from text that differs on most rows, so there its subgroup stands in.
-varied = [n for n, c in columns.items() if c.dtype != float and c.nunique() > len(c) / 2]
-stand_ins = [name for name, column in grouped_on.items() if column in varied]
-columns |= dict(cohort.subgroups[stand_ins].items())
-scraps = {("value", name): column for name, column in columns.items() if name not in varied}
+page.source(lookup)
 
-# %% tags=["needs-fields"]
-pattern = (blank + 2 * unknown).groupby(list(fields)).ngroup()
-scraps |= {("value", name): answers[name] for name in fields}
-scraps |= {("pattern", "all gaps"): pattern} | gaps
+# %% [markdown]
+# A lookup learns nothing from text that differs on most rows, such as an address. If a subgroup is
+# made from such a column, the subgroup stands in for it.
+
+# %%
+unused = cohort.unused
+varied = [
+    n
+    for n, column in unused.items()
+    if column.dtype != float and column.nunique() > len(column) / 2
+]
+stand_ins = cohort.subgroups[[name for name, column in grouped_on.items() if column in varied]]
+values = [*unused.drop(columns=varied).items(), *stand_ins.items(), *cohort.answers.items()]
+scraps = {("value", name): column for name, column in values}
+if "fields" in cohort.supports:
+    scraps["pattern", "all gaps"] = (
+        (cohort.blank + 2 * cohort.unknown).groupby(list(cohort.fields)).ngroup()
+    )
+guesses = {
+    key: lookup(cohort, scrap) for key, scrap in (scraps | gaps).items() if scrap.nunique() > 1
+}
 
 # %% [markdown]
 # A gap is a **shortcut** if it predicts the label better than chance, since whether a box was
@@ -395,54 +421,62 @@ scraps |= {("pattern", "all gaps"): pattern} | gaps
 # that nearly settles the label alone is a **giveaway**. Intervals are corrected for the number of
 # scraps.
 
+
 # %%
-guesses = {key: lookup(scrap) for key, scrap in scraps.items() if scrap.nunique() > 1}
-screen = bootstrap.evaluate(guesses, ["cancer_auroc", "macro_auroc"], keys=["signal", "column"])
-screen = screen.verdicts(reference=0.5)
-if len(screen):
-    better, of_values = screen["verdict"] == "higher", screen["signal"] == "value"
-    screen["verdict"] = np.select(
-        [better & ~of_values, better & (screen["estimate"] >= giveaway_auroc), better],
-        ["shortcut", "giveaway", "informative"],
-        "inconclusive",
-    )
+def verdict(auroc):
+    if auroc.against(0.5) != "higher":
+        return "inconclusive"
+    if auroc["signal"] != "value":
+        return "shortcut"
+    return "giveaway" if auroc.value >= giveaway_auroc else "informative"
+
+
+aurocs = bootstrap.evaluate(guesses, ["cancer_auroc", "macro_auroc"], ["signal", "column"])
+screen = aurocs.corrected().annotate(verdict=verdict)
+if screen:
     page.save(screen, "shortcuts")
 
-# %%
-if len(screen):
-    # Cancer against the rest is drawn, unless gaps predict only the finer classes.
-    by_class = set(select(screen, verdict="shortcut")["metric"]) == {"macro_auroc"}
-    shown = select(screen, metric="macro_auroc" if by_class else "cancer_auroc")
-    shown = shown.dropna().nlargest(20, "estimate")
-    shown["scrap"] = shown["column"].where(
-        of_values, shown["column"] + " (" + shown["signal"] + ")"
-    )
-    ax = plots.single(1.4 + 0.2 * len(shown))
-    plots.forest(shown, "scrap", ax, hue="verdict", reference=0.5).locator_params(axis="x", nbins=7)
-    ax.set_xlabel(
-        f"{'macro AUROC' if by_class else 'AUROC for cancer'}, for the best {len(shown)} scraps"
-    )
-    plots.legend(ax.figure)
-    task = "the classes apart" if by_class else "cancer from the rest"
-    title = f"How well one scrap of the table tells {task}"
-    page.figure(ax, "shortcuts", title, "Out-of-fold AUROC of each column and each kind of gap.")
+# %% [markdown]
+# The figure is for cancer against the rest, unless the gaps predict only the finer classes.
 
 # %%
-flagged = screen[screen["verdict"].isin(["shortcut", "giveaway"])]
-for _, row in flagged.drop_duplicates(["signal", "column"]).iterrows() if len(flagged) else ():
-    score = f"{words.metric_name(row['metric'])} {words.interval(row, '.2f')}"
-    if row["signal"] == "pattern":
-        text = f"The pattern of blanks and unknowns alone predicts the label: {score}."
-        page.finding(text, figure="shortcuts")
-    elif row["signal"] == "value":
-        used = "It is a model input: check that it is known before the diagnosis"
-        use = used if row["column"] in fields else "No model is given it"
-        page.finding(f"The column “{row['column']}” gives the diagnosis away: {score}. {use}.")
+by_class = screen.where(verdict="shortcut")["metric"] == ["macro_auroc"]
+drawn, task = (
+    ("macro_auroc", "the classes apart") if by_class else ("cancer_auroc", "cancer from the rest")
+)
+if best := screen.where(metric=drawn).largest(20):
+    best = best.assign(scrap=lambda e: f"{e['column']} ({e['signal']})".removesuffix(" (value)"))
+    axis = f"{words.metric_name(drawn)}, for the best {len(best)} scraps"
+    figure = best.plot("scrap", panel=None, hue="verdict", reference=0.5, xlabel=axis)
+    title = f"How well one scrap of the table tells {task}"
+    page.figure(
+        figure, "shortcuts", title, "Out-of-fold AUROC of each column and each kind of gap."
+    )
+
+
+# %%
+def in_words(auroc):
+    signal, column = auroc["signal"], auroc["column"]
+    score = f"{words.metric_name(auroc['metric'])} {auroc:.2f}"
+    if signal == "pattern":
+        return f"The pattern of blanks and unknowns alone predicts the label: {score}."
+    if signal == "value":
+        text = f"The column “{column}” gives the diagnosis away: {score}."
+        if column in cohort.fields:
+            return f"{text} It is a model input: check that it is known before the diagnosis."
     else:
-        gap = gaps[row["signal"], row["column"]]
-        page.finding(
-            f"Shortcut: {row['column']} is {row['signal']} in {gap.sum():,} images "
-            f"(cancers among them: {cancers_among(gap)}), which alone gives {score}."
-        )
-if flagged.empty:
+        text = f"Shortcut: {column} is {signal} in {gaps[signal, column].sum():,} images"
+        if (signal, column) in cancers_among:
+            text += f" (cancers among them: {cancers_among[signal, column]})"
+        text += f", which alone gives {score}."
+    return f"{text} No model is given it." if column in unused else text
+
+
+# %%
+flagged = {}
+for auroc in screen.where(verdict=["shortcut", "giveaway"]):
+    flagged.setdefault((auroc["signal"], auroc["column"]), auroc)
+for (signal, _), auroc in flagged.items():
+    page.finding(in_words(auroc), figure="shortcuts" if signal == "pattern" else None)
+if not flagged:
     page.finding("The screen found no gap or single column that gives the label away.")

@@ -6,62 +6,70 @@
 #     name: python3
 # ---
 
-# %% [markdown]
+# %% [markdown] tags=["section-needs-photos", "section-needs-fields"]
 # # Missing fields: what happens when the form is blank?
 #
 # A model that reads a record will meet incomplete ones. If, in its training data, forms were filled
 # in only for worrying lesions, it learns that a blank form means all is well. This page hides
-# fields at test time, measures the damage, and tests a model built to be immune.
-
-# %% tags=["parameters"]
-study = "demo"
-levels = [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]  # shares of fields hidden
-masks = 5  # at each level
-dropout_shares = [0.3, 0.6]
-shuffles = 5
-shortcut_limit = 0.02  # the largest gap that passes the shortcut test
-pilot_levels = [0.0, 0.3, 0.5, 0.7]
-pilot_backbone = "resnet18.a1_in1k"
-pilot_per_class = 80
-pilot_draws = 10
+# fields at test time, measures the damage, and tests a model built to take no evidence from a
+# blank.
 
 # %%
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
-from lesion_audit.data.cohort import NOT_RECORDED
-from lesion_audit.data.splits import first_only
-from lesion_audit.models import reference as models
-from lesion_audit.models.cross_fitting import cancer_probability, cross_fit
-from lesion_audit.models.fields import field_names, hide, hide_at_random, known, named_blocks
-from lesion_audit.models.guard import GuardedFusion
-from lesion_audit.report import plots, words
-from lesion_audit.report.page import Page
-from lesion_audit.stats.estimates import select
-from lesion_audit.stats.metrics import point_scores
-from lesion_audit.vision.features import image_features
+from lesion_audit import (
+    NOT_RECORDED,
+    Estimates,
+    Page,
+    cancer_probability,
+    cross_fit,
+    hide,
+    hide_at_random,
+    image_features,
+    kinds,
+    pilot_fits,
+    plots,
+    point_scores,
+    usual_arms,
+    words,
+)
 
+# %% tags=["parameters", "makes-image", "makes-metadata", "makes-fusion", "makes-guarded_fusion", "makes-dropout_fusion", "makes-fusion_without_form", "makes-own-models"]
+study = "demo"
+levels: kinds.Some[kinds.Fraction] = [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
+masks: kinds.Count = 5  # at each level, which is a share of the fields to hide
+dropout_shares: list[kinds.Fraction] = [0.3, 0.6]
+shuffles: kinds.Count = 5
+shortcut_limit: kinds.Share = 0.02  # the largest gap that passes the shortcut test
+pilot_levels: kinds.Some[kinds.Fraction] = [0.0, 0.3, 0.5, 0.7]
+pilot_backbone: kinds.Backbone = "resnet18.a1_in1k"
+pilot_per_class: kinds.Count = 80
+pilot_draws: kinds.Count = 10
+
+# %%
 page = Page(study, "04_missingness_sweep", globals())
-cohort, seed = page.cohort, page.spec.seed
+cohort, bootstrap, seed = page.cohort, page.cohort.bootstrap(), page.spec.seed
 fields = cohort.fields
-bootstrap = page.bootstrap()
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+# %% [markdown]
 # ## The pilot's experiment
 #
 # The fusion pilot hides each test field independently. Its remedy, `dropout_fusion`, also trains on
 # copies of each record with some fields hidden.
 
 
-# %% tags=["needs-photos", "needs-fields"]
+# %%
 class WithHiddenCopies(BaseEstimator):
     def __init__(self, model):
         self.model = model
 
     def fit(self, X, y):
-        rng, names = np.random.default_rng([seed, 1]), field_names(X)
-        copies = [X.assign(**hide_at_random(X[names], share, rng)) for share in dropout_shares]
+        rng = np.random.default_rng([seed, 1])
+        copies = [
+            X.assign(**hide_at_random(X[fields.columns], share, rng)) for share in dropout_shares
+        ]
         self.model_ = clone(self.model).fit(pd.concat([X, *copies]), np.tile(y, 1 + len(copies)))
         self.classes_ = self.model_.classes_
         return self
@@ -70,112 +78,92 @@ class WithHiddenCopies(BaseEstimator):
         return self.model_.predict_proba(X)
 
 
-# %% tags=["needs-photos", "needs-fields"]
+# %% [markdown]
+# The protocol is the pilot's own, as on the fusion page: a few hundred images and one test fold.
+# Each draw has fresh images, folds and masks.
+
+# %%
 pilot_features = image_features(cohort, pilot_backbone)
 
 
 def pilot(draw):
-    """Test predictions by model and level, for one draw of images, folds and masks."""
-    few = cohort.sample(pilot_per_class, draw)
-    model = models.logistic(C=1, class_weight="balanced")
-    small = {
-        "photo": pilot_features,
-        "fields": few.fields,
-        "folds": first_only(few.split(draw)),
-        "balanced": True,
-    }
-    fits = {
-        "fusion": cross_fit(few, model, **small),
-        "dropout_fusion": cross_fit(few, WithHiddenCopies(model), **small),
-        "metadata": cross_fit(
-            cohort, model, fields=fields, folds=first_only(cohort.split(draw)), balanced=True
-        ),
-    }
+    fitted = pilot_fits(
+        cohort, pilot_features, pilot_per_class, draw, {"dropout_fusion": WithHiddenCopies}
+    )
     rng = np.random.default_rng([draw, 2])
     hidden = {level: hide_at_random(fields, level, rng) for level in pilot_levels}
     return {
-        (name, level): fit.predict(records.loc[fit.fields.index])
-        for name, fit in fits.items()
+        (name, level): fitted[name].predict(records.loc[fitted[name].fields.index])
+        for name in ("fusion", "dropout_fusion", "metadata")
         for level, records in hidden.items()
     }
 
 
-# %% tags=["needs-photos", "needs-fields"]
-runs = [pilot(seed + draw) for draw in range(pilot_draws)]
-pilot_sweep = bootstrap.evaluate(runs[0], ["macro_f1"], keys=["model", "hidden"]).table
-f1 = [[point_scores(table, ["macro_f1"])["macro_f1"] for table in run.values()] for run in runs]
-pilot_sweep["mean_over_draws"] = np.mean(f1, axis=0)
+draws = [pilot(seed + draw) for draw in range(pilot_draws)]
+
+
+# %%
+def mean_over_draws(first):
+    tables = [each[first["model"], first["hidden"]] for each in draws]
+    return np.mean([point_scores(table, ["macro_f1"])["macro_f1"] for table in tables])
+
+
+first_draw = bootstrap.evaluate(draws[0], ["macro_f1"], ["model", "hidden"])
+pilot_sweep = first_draw.annotate(mean_over_draws=mean_over_draws)
 page.save(pilot_sweep, "pilot_sweep")
-
-# %% tags=["needs-photos", "needs-fields"]
-published = page.spec.published.figures.get("pilot_sweep", {})
-theirs = {(name, float(level)): v for name in published for level, v in published[name].items()}
-beside = pd.DataFrame(
-    {
-        "figure": f"{row['model']}, macro-F1 with {row['hidden']:.0%} hidden",
-        "published": words.given(theirs.get((row["model"], row["hidden"]))),
-        "ours": words.interval(row),
-        f"mean of {pilot_draws} draws": row["mean_over_draws"],
-        "test images": row["n_images"],
-    }
-    for _, row in pilot_sweep.iterrows()
+beside = pilot_sweep.annotate(published=page.published("pilot_sweep", "model", "hidden"))
+line, caption = (
+    "{model}, macro-F1 with {hidden:.0%} hidden",
+    "The first draw under the pilot's protocol.",
 )
-page.beside_published(beside, "Fusion pilot", "The first draw under the pilot's protocol.")
+page.beside_published("Fusion pilot", {"pilot": beside}, line, caption)
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
-# ## A model that a blank cannot fool
+# %% [markdown]
+# ## A model that takes no evidence from a blank
 #
 # `guarded_fusion` starts from the image model's log-probabilities. For each field with a real
 # answer, it adds how much likelier that answer is in one class than overall, *among the records
 # where the field is known*. A blank or an unknown adds exactly nothing, so with every field hidden
 # it is the image model. No list of leaky fields is needed.
 
-# %% tags=["needs-photos", "needs-fields"]
-page.source(models.guarded_fusion, GuardedFusion.predict_proba)
+# %%
+features = image_features(cohort)
+usual = usual_arms(cohort, features, cohort.folds)
+page.source(usual["guarded_fusion"].model.predict_proba)
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+# %% [markdown]
 # The obvious alternative is to leave the suspect form out altogether, so that is tried too. Every
 # model is fitted once a fold, on the records as they are, and is never told which scenario it
 # faces.
 
-# %% tags=["needs-photos", "needs-fields"]
-blocks = named_blocks(cohort.blank, page.spec.cohort.blocks)
-form = next(iter(blocks), None)
-features = image_features(cohort)
-arms = models.usual_arms(cohort, features, cohort.folds)
-fusion = arms["fusion"]
-arms["dropout_fusion"] = fusion._replace(model=WithHiddenCopies(fusion.model))
+# %%
+form, fusion = next(iter(cohort.blocks), None), usual["fusion"]
+arms = {name: usual[name] for name in ("image", "metadata", "fusion")}
+arms |= {"dropout_fusion": fusion._replace(model=WithHiddenCopies(fusion.model))} | usual
 if form:
-    arms["fusion_without_form"] = fusion._replace(fields=fields.drop(columns=blocks[form]))
-order = dict.fromkeys(["image", "metadata", "fusion", "dropout_fusion", *arms])
-fits = {name: cross_fit(cohort, *arms[name]) for name in order}
+    arms["fusion_without_form"] = fusion._replace(fields=fields.drop(columns=cohort.blocks[form]))
+fits = {name: cross_fit(cohort, *arm) for name, arm in arms.items()}
 recorded = {name: fit.predict() for name, fit in fits.items()}
 page.save_predictions(recorded)
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+# %% [markdown]
 # A scenario is a version of the records. Fields vanish at random; or a whole form is absent; or one
-# field is; or one group of patients is asked nothing. All models get the same versions, and a
-# level's masks are pooled. A *flip* is a cancer that was called a cancer as recorded and is now
-# called benign.
+# field is. All models get the same versions, and a level's masks are pooled.
 
-# %% tags=["needs-photos", "needs-fields"]
-rng = np.random.default_rng([seed, 3])
-copies = pd.concat([fields] * masks)
+# %%
+masking, copies = np.random.default_rng([seed, 3]), pd.concat([fields] * masks)
 scenarios = {
-    ("random", level): hide_at_random(copies if 0 < level < 1 else fields, level, rng)
+    ("random", level): hide_at_random(copies if 0 < level < 1 else fields, level, masking)
     for level in sorted({0.0, *levels})
 }
-scenarios |= {(name, 1.0): hide(fields, members) for name, members in blocks.items()}
+scenarios |= {(name, 1.0): hide(fields, members) for name, members in cohort.blocks.items()}
 scenarios |= {(f"field: {name}", 1.0): hide(fields, [name]) for name in fields}
-for attribute, groups in cohort.subgroups.items():
-    sizes = groups.value_counts().drop(NOT_RECORDED, errors="ignore")
-    for group in sizes.index[sizes > 0][:4].sort_values():
-        members = fields[groups == group]
-        scenarios[f"patients: {attribute} {group}", 0.0] = members
-        scenarios[f"patients: {attribute} {group}", 1.0] = hide(members, list(fields))
+
+# %% [markdown]
+# A *flip* is a cancer that was called a cancer as recorded and is now called benign.
 
 
-# %% tags=["needs-photos", "needs-fields"]
+# %%
 def with_flips(name, table):
     was_found = recorded[name]["predicted"].isin(cohort.malignant)[table.index]
     flipped = was_found & ~table["predicted"].isin(cohort.malignant)
@@ -184,7 +172,11 @@ def with_flips(name, table):
     )
 
 
-# %% tags=["needs-photos", "needs-fields"]
+# %% [markdown]
+# In one more kind of scenario, a group of patients is asked nothing. It is scored on that group
+# alone, with its records whole and with them blank.
+
+# %%
 metrics = [
     "cancer_sensitivity",
     "cancer_specificity",
@@ -193,189 +185,193 @@ metrics = [
     "macro_f1",
     "ece",
 ]
-keys = ["model", "scenario", "hidden"]
-sweep = bootstrap.evaluate({}, metrics, keys)
-for name in fits:  # a model at a time, to bound memory
-    tables = fits[name].predict_each(scenarios)
-    faced = {(name, *key): with_flips(name, table) for key, table in tables.items()}
-    sweep += bootstrap.evaluate(faced, metrics, keys)
-results = sweep.table
-page.save(results, "missingness")
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+
+def in_every_scenario(name):
+    faced = {
+        key: with_flips(name, table) for key, table in fits[name].predict_each(scenarios).items()
+    }
+    return bootstrap.evaluate(faced, metrics, ["scenario", "hidden"])
+
+
+def in_every_group(name):
+    ends = {0.0: recorded[name], 1.0: fits[name].predict(hide(fields, list(fields)))}
+    faced = {hidden: with_flips(name, table) for hidden, table in ends.items()}
+    found = bootstrap.evaluate(faced, metrics, "hidden", by=cohort.subgroups)
+    found = found.filter(lambda estimate: estimate["group"] not in ("all", NOT_RECORDED))
+    return found.assign(scenario=lambda e: f"patients: {e['attribute']} {e['group']}").grouped_by(
+        "scenario"
+    )
+
+
+sweep = Estimates.concat(
+    scored(name).assign(model=name)
+    for name in fits
+    for scored in (in_every_scenario, in_every_group)
+)
+page.save(sweep, "missingness")
+
+# %% [markdown]
 # ## The same cancers, with the form left blank
 #
 # Nothing about the lesions changes between the two bars: only whether somebody filled in the form.
 
-# %% tags=["needs-photos", "needs-fields"]
-scenario, what = (form, f"the {form}") if form else ("random", "every field")
-level = 1.0 if form else max(levels)
-found = select(results, metric="cancer_sensitivity").set_index("model")
-before, after = (
-    select(found, scenario="random", hidden=0),
-    select(found, scenario=scenario, hidden=level),
-)
-was, now = (table["estimate"].map(words.share) for table in (before, after))
+# %%
+sensitivity = sweep.where(metric="cancer_sensitivity")
+before = sensitivity.where(scenario="random", hidden=0)
+if form:
+    after, what = sensitivity.where(scenario=form, hidden=1), f"the {form}"
+else:
+    after, what = (
+        sensitivity.where(scenario="random", hidden=max(levels)),
+        f"{words.setting(max(levels))} of the fields",
+    )
+was, now = ({share["model"]: share for share in found} for found in (before, after))
 
-# %% tags=["needs-photos", "needs-fields"]
-ax = plots.single(1.3 + 0.55 * len(fits))
-for shift, table, colour, label in [
-    (-0.2, before, "#b9c2ca", "as recorded"),
-    (0.2, after, plots.RED, f"with {what} blank"),
-]:
-    place, share = np.arange(len(table)) + shift, 100 * table[["estimate", "low", "high"]]
-    ax.barh(place, share["estimate"], 0.38, color=colour, label=label)
-    ax.hlines(place, share["low"], share["high"], color="black", linewidth=1)
-    for y, (value, _, high) in zip(place, share.to_numpy(), strict=True):
-        ax.text(
-            high + 1, y, words.share(value / 100), va="center", weight="bold" if shift > 0 else None
-        )
-ax.set(
-    yticks=range(len(before)), yticklabels=before.index, xlim=(0, 105), xlabel="cancers found, %"
-)
-ax.invert_yaxis()
-ax.grid(axis="y", visible=False)
-plots.legend(ax.figure)
+# %%
+ax = plots.bars({"as recorded": before, f"with {what} blank": after}, "model")
+ax.set_xlabel("cancers found, %")
 title = (
-    f"With {what} blank, ordinary fusion finds {now['fusion']} of cancers; guarded fusion "
-    f"finds {now['guarded_fusion']}"
+    f"With {what} blank, ordinary fusion finds {words.share(now['fusion'].value)} of cancers; "
+    f"guarded fusion finds {words.share(now['guarded_fusion'].value)}"
 )
 page.figure(ax, "blank_form", title, "Bars of cancer sensitivity for each model, before and after.")
 
-# %% tags=["needs-photos", "needs-fields"]
-rivals = select(after.reset_index(), model=["image", "dropout_fusion", "fusion_without_form"])
+# %%
+rivals = after.filter(
+    lambda share: share["model"] in ("image", "dropout_fusion", "fusion_without_form")
+)
 page.finding(
-    f"Ordinary fusion finds {was['fusion']} of cancers, and {words.percent(after.loc['fusion'])} "
-    f"of the same cancers with {what} blank. guarded_fusion goes from {was['guarded_fusion']} to "
-    f"{words.percent(after.loc['guarded_fusion'])}. With the same blanks, "
-    f"{words.each(rivals, '{model} finds {percent}')}.",
+    f"Ordinary fusion finds {words.share(was['fusion'].value)} of cancers, and {now['fusion']:.0%} "
+    f"of the same cancers with {what} blank. guarded_fusion goes from "
+    f"{words.share(was['guarded_fusion'].value)} to {now['guarded_fusion']:.0%}. With the same "
+    f"blanks, {rivals.listed('{model} finds {estimate:.0%}')}.",
     figure="blank_form",
     lead=True,
 )
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+# %% [markdown]
 # ## Fields hidden at random
 #
 # `image` never reads the record, so it is the floor: a fusion model that sinks below it would be
 # better off ignoring the record.
 
-# %% tags=["needs-photos", "needs-fields"]
+# %%
 figure, axes = plots.panels(metrics)
 for metric, ax in axes:
-    plots.curves(select(results, scenario="random", metric=metric), "hidden", "model", ax)
+    plots.curves(sweep.where(scenario="random", metric=metric), "hidden", "model", ax)
     ax.set(title=words.metric_name(metric), xlabel="share of fields hidden")
 plots.legend(figure, columns=6)
-page.figure(
-    figure,
-    "sweep",
-    "Performance as fields go missing, with 95% bands",
-    "Six measures against the share hidden.",
-)
+title = "Performance as fields go missing, with 95% bands"
+page.figure(figure, "sweep", title, "Six measures against the share hidden.")
 
-# %% tags=["needs-photos", "needs-fields"]
+# %%
 readers = [name for name in fits if name not in ("image", "metadata")]
 at_random = sweep.where(scenario="random", metric="balanced_accuracy")
 over_floor = at_random.differences("model", [(name, "image") for name in readers]).verdicts()
 page.save(over_floor, "missingness_against_image")
-below = select(over_floor, verdict="lower").sort_values("estimate").drop_duplicates("model")
+sunk = over_floor.where(verdict="lower").split("model")
+depths = [f"{name}, at worst {min(found, key=float):+.3f}" for name, found in sunk.items()]
 page.finding(
     "As fields go missing, these are shown to sink below the photo alone in balanced accuracy: "
-    f"{words.each(below, '{model}, at worst {change}', 'no fusion model')}."
+    f"{words.series(depths, 'no fusion model')}."
 )
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+# %% [markdown]
 # ## Blanks as clinics make them
 #
 # A clinic may never ask one question. Or it may skip the record for some patients, say the young,
 # and then the harm falls on that group alone.
 
-# %% tags=["needs-photos", "needs-fields"]
-flips = select(
-    results,
-    metric="flipped",
-    hidden=1,
-    model=["fusion", "dropout_fusion", "guarded_fusion", *page.spec.models],
-)
-for prefix, name, title in [
-    ("field: ", "one_field", "Cancers that flip to benign when one field is blank"),
-    ("patients: ", "one_group", "A group's cancers that flip to benign when its records are blank"),
-]:
-    shown = flips[flips["scenario"].str.startswith(prefix)]
-    if len(shown):
-        shown = shown.assign(scenario=shown["scenario"].str.removeprefix(prefix))
-        figure = plots.forests(shown, "scenario", by="model", sharex=True)
-        figure.supxlabel("share of cancers", size=10)
+
+# %%
+def show_flips(prefix, name, title):
+    models = ["fusion", "dropout_fusion", "guarded_fusion", *page.spec.models]
+    flips = sweep.where(metric="flipped", model=models)
+    if flips := flips.filter(
+        lambda share: share["hidden"] == 1 and share["scenario"].startswith(prefix)
+    ):
+        flips = flips.assign(scenario=lambda share: share["scenario"].removeprefix(prefix))
+        figure = flips.plot("scenario", panel="model", xlabel="share of cancers", sharex=True)
         page.figure(
             figure, name, title, "Share of cancers flipped in each scenario, a panel a model."
         )
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+
+show_flips("field: ", "one_field", "Cancers that flip to benign when one field is blank")
+show_flips(
+    "patients: ", "one_group", "A group's cancers that flip to benign when its records are blank"
+)
+
+# %% [markdown]
 # ### One record, a field at a time
 #
 # This record belongs to nobody. It takes the commonest answers and the median image scores of the
 # commonest cancer, and loses its fields one by one, the form's first.
 
-# %% tags=["needs-photos", "needs-fields"]
+# %%
 cancer = cohort.rows["label"][cohort.rows["cancer"]].mode()[0]
 typical = cohort.rows["label"] == cancer
-record = fields[:1].copy()
-for name, column in fields.where(known(fields))[typical].items():
-    usual = column.median() if column.dtype == float else column.mode().get(0)
-    record.loc[:, name] = np.nan if pd.isna(usual) else usual
-order = list(dict.fromkeys([*blocks.get(form, []), *fields]))
+record = fields[cohort.folds == 0][:1].copy()
+for name, column in cohort.answers[typical].items():
+    usual_answer = column.median() if column.dtype == float else column.mode().get(0, np.nan)
+    record[name] = pd.Series(usual_answer, record.index, column.dtype)
+order = list(dict.fromkeys([*cohort.blocks.get(form, []), *fields]))
 fading = pd.concat([hide(record, order[:count]) for count in range(len(order) + 1)])
-fading = fading.assign(**fusion.photo[0][typical].median())
+median_photo = pd.DataFrame([fusion.photo[0][typical].median()], record.index)
 
-# %% tags=["needs-photos", "needs-fields"]
-ax = plots.single(3.6)
-for name, (colour, marker) in plots.styles(["fusion", "dropout_fusion", "guarded_fusion"]).items():
-    fit = fits[name].fits[0]
-    chance = fit.predict_proba(fading)[:, np.isin(fit.classes_, cohort.malignant)].sum(axis=1)
-    ax.plot(chance, color=colour, marker=marker, markersize=4, label=name)
-ax.set_xticks(range(len(fading)), ["nothing", *order], rotation=40, ha="right")
-ax.set(ylim=(0, 1.02), ylabel="probability of cancer", xlabel="hidden so far, from left to right")
-ax.legend()
-title = f"An illustrative {cancer} record as its fields are hidden"
-page.figure(
-    ax, "one_record", title, "Each model's probability of cancer as more fields are hidden."
-)
+# %%
+if cohort.privacy.allows(cohort.rows["patient_id"][typical]):
+    ax = plots.single(3.6)
+    for name, (colour, marker) in plots.styles(
+        ["fusion", "dropout_fusion", "guarded_fusion"]
+    ).items():
+        chance = cancer_probability(
+            fits[name].with_photo(median_photo).predict(fading), cohort.malignant
+        )
+        ax.plot(chance.to_numpy(), color=colour, marker=marker, markersize=4, label=name)
+    ax.set_xticks(range(len(fading)), ["nothing", *order], rotation=40, ha="right")
+    ax.set(
+        ylim=(0, 1.02), ylabel="probability of cancer", xlabel="hidden so far, from left to right"
+    )
+    ax.legend()
+    title = f"An illustrative {cancer} record as its fields are hidden"
+    page.figure(
+        ax, "one_record", title, "Each model's probability of cancer as more fields are hidden."
+    )
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+# %% [markdown]
 # ## What does the guard cost?
 #
 # Paired differences on the records as they are, and on those with no blank at all, where a model
 # that leans on blanks has least to lean on. Intervals are corrected as one family.
 
-# %% tags=["needs-photos", "needs-fields"]
-tables = {(name, "as recorded"): table for name, table in recorded.items()}
-tables |= {(name, "complete"): table[cohort.complete] for name, table in recorded.items()}
-standing = bootstrap.evaluate(
-    tables, [*metrics[:2], "balanced_accuracy", "macro_auroc"], ["model", "records"]
-)
-page.save(standing.table, "robustness")
-page.table(
-    words.wide(standing.table, ["records", "model"], "metric"), "Each model with nothing hidden."
-)
+# %%
+subsets = {"as recorded": pd.Series(True, fields.index), "complete": cohort.complete}
+headlines = ["cancer_sensitivity", "cancer_specificity", "balanced_accuracy", "macro_auroc"]
+standing = bootstrap.evaluate(recorded, headlines, by=subsets).rename(subset="records")
+page.save(standing, "robustness")
+page.table(standing.wide(["records", "model"]), "Each model with nothing hidden.")
 
-# %% tags=["needs-photos", "needs-fields"]
+# %%
 pairs = [("guarded_fusion", other) for other in fits if other not in ("guarded_fusion", "metadata")]
 costs = standing.differences("model", [*pairs, ("dropout_fusion", "fusion")]).verdicts()
 page.save(costs, "robustness_cost")
-costs["pair"] = costs["model"] + " − " + costs["versus"]
-figure = plots.forests(costs, "pair", hue="records", reference=0)
-page.figure(
-    figure,
-    "cost",
+by_pair = costs.assign(pair=lambda cost: f"{cost['model']} − {cost['versus']}")
+title, alt = (
     "What robustness costs when nothing is hidden",
     "Forest plots of paired differences between models.",
 )
-cost = select(costs, model="guarded_fusion", metric="balanced_accuracy")
-rivals = cost[cost["versus"].isin(["image", "fusion", "fusion_without_form"])]
-for records, rows in rivals.groupby("records"):
-    leads = words.each(rows, "{change} against {versus}")
-    page.finding(f"guarded_fusion's balanced accuracy ({records}) is {leads}.")
+page.figure(by_pair.plot("pair", hue="records", reference=0), "cost", title, alt)
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+# %%
+leads = costs.where(model="guarded_fusion", metric="balanced_accuracy")
+leads = leads.filter(lambda lead: lead["versus"] in ("image", "fusion", "fusion_without_form"))
+for records, found in leads.split("records").items():
+    against = found.listed("{estimate:+.3f} against {versus}")
+    page.finding(f"guarded_fusion's balanced accuracy ({records}) is {against}.")
+
+# %% [markdown]
 # ## The shortcut test
 #
 # Shuffle each field's real answers among the rows that have one, leave blanks and unknowns where
@@ -384,52 +380,63 @@ for records, rows in rivals.groupby("records"):
 # cancer.
 
 
-# %% tags=["needs-photos", "needs-fields"]
+# %%
 def shuffled(rng):
     records = fields.copy()
-    for name, answered in known(fields).items():
+    for name, answered in cohort.answers.notna().items():
         records.loc[answered, name] = rng.permutation(fields.loc[answered, name].to_numpy())
     return records
 
 
-def without_evidence(name, records):
-    model, photo, used = arms[name]
-    constant = None if photo is None else 0 * (features if photo is features else fusion.photo[0])
-    given = None if used is None else records[used.columns]
-    table = cross_fit(cohort, model, constant, given).predict()
+def without_evidence(arm, records):
+    if arm.photo is not None:
+        arm = arm._replace(photo=0 * (features if arm.photo is features else arm.photo[0]))
+    if arm.fields is not None:
+        arm = arm._replace(fields=records[arm.fields.columns])
+    table = cross_fit(cohort, *arm).predict()
     return table.assign(gap=cancer_probability(table, cohort.malignant))
 
 
-# %% tags=["needs-photos", "needs-fields"]
+# %%
 versions = [shuffled(np.random.default_rng([seed, 4, number])) for number in range(shuffles)]
-tables = {}
-for name in fits:
-    table = pd.concat([without_evidence(name, records) for records in versions])
-    is_cancer = table["label"].isin(cohort.malignant)
-    tables |= {(name, "cancer"): table[is_cancer], (name, "other"): table[~is_cancer]}
-means = bootstrap.evaluate(tables, ["gap"], keys=["model", "lesions"])
-gaps = means.differences("lesions", [("cancer", "other")], paired=False).table
-gaps = gaps.drop(columns=["lesions", "versus"])
+refitted = {
+    name: pd.concat([without_evidence(arm, v) for v in versions]) for name, arm in arms.items()
+}
+lesions = cohort.rows["cancer"].map({True: "cancer", False: "other"}).rename("lesions")
+means = bootstrap.evaluate(refitted, ["gap"], by=lesions)
+gaps = (means.where(lesions="cancer") - means.where(lesions="other")).drop("lesions")
 
-# %% [markdown] tags=["needs-photos", "needs-fields"]
+# %% [markdown]
 # A model passes if its whole (uncorrected) interval lies within the limit, and fails if all of it
 # lies outside.
 
-# %% tags=["needs-photos", "needs-fields"]
-inside = (gaps["low"] > -shortcut_limit) & (gaps["high"] < shortcut_limit)
-outside = (gaps["low"] > shortcut_limit) | (gaps["high"] < -shortcut_limit)
-gaps["verdict"] = np.select([inside, outside], ["passes", "fails"], "inconclusive")
-page.save(gaps, "shortcut_test")
-ax = plots.forest(gaps, "model", plots.single(1.2 + 0.28 * len(gaps)), hue="model")
-ax.axvspan(-shortcut_limit, shortcut_limit, color=plots.GREEN, alpha=0.15, linewidth=0)
-ax.set_xlabel("mean probability of cancer: cancers minus others (the band passes)")
+
+# %%
+def verdict(gap):
+    if gap.within(shortcut_limit):
+        return "passes"
+    return "fails" if gap.low > shortcut_limit or gap.high < -shortcut_limit else "inconclusive"
+
+
+shortcut_test = gaps.annotate(verdict=verdict)
+page.save(shortcut_test, "shortcut_test")
+axis = "mean probability of cancer: cancers minus others (the band passes)"
+figure = shortcut_test.plot("model", panel=None, hue="model", xlabel=axis)
+figure.axes[0].axvspan(-shortcut_limit, shortcut_limit, color=plots.GREEN, alpha=0.15, linewidth=0)
 title = "What each model learns from blanks and unknowns alone"
-page.figure(ax, "shortcut_test", title, "The shortcut gap of each model, with the passing band.")
-named = {v: words.series(rows["model"]) for v, rows in gaps.groupby("verdict")}
-page.finding(
-    "In the shortcut test, blanks and unknowns alone move the mean probability of cancer by "
-    f"under {shortcut_limit} for {named.get('passes', 'no model')}, and by more for "
-    f"{named.get('fails', 'no model')}."
-    + (f" Inconclusive: {named['inconclusive']}." if "inconclusive" in named else ""),
-    figure="shortcut_test",
+page.figure(
+    figure, "shortcut_test", title, "The shortcut gap of each model, with the passing band."
 )
+
+# %%
+passing, failing, unclear = (
+    shortcut_test.where(verdict=v) for v in ("passes", "fails", "inconclusive")
+)
+text = (
+    "In the shortcut test, blanks and unknowns alone move the mean probability of cancer by "
+    f"under {shortcut_limit} for {passing.listed('{model}', 'no model')}, and by more for "
+    f"{failing.listed('{model}', 'no model')}."
+)
+if unclear:
+    text += f" Inconclusive: {unclear.listed('{model}')}."
+page.finding(text, figure="shortcut_test")

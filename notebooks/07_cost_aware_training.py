@@ -6,7 +6,7 @@
 #     name: python3
 # ---
 
-# %% [markdown]
+# %% [markdown] tags=["section-needs-photos", "section-needs-tone"]
 # # Cost-aware training: can it even out recall across skin tones?
 #
 # Hasan et al. (medRxiv, doi:10.1101/2024.12.11.24318858) add three things to an EfficientNet:
@@ -14,364 +14,434 @@
 # within each skin tone. They call it CAEN. This page rebuilds it, takes it apart, and tests it on
 # photos whose near-duplicates it has not seen.
 
-# %% tags=["parameters"]
-study = "demo"
-backbone = "efficientnet_b0.ra_in1k"
-baselines = ["resnet50.a1_in1k"]  # the paper's third is vgg19.tv_in1k, at five times the cost
-tuned_blocks = 0  # how many of the backbone's last blocks learn too; -1 for every layer
-protocols = ["grouped", "paper"]  # the first is analysed in full
-first_fold_only = False  # one 80:20 split instead of five
-ablation = True
-train_by_tone = True
-seeds = 3
-epochs = 8
-other_splits = 2  # further draws of the folds, on which the primary comparison is repeated
-second_tone = ""  # a subgroup with another annotation of tone
-within = []  # subgroups, such as the source, inside which to repeat the tone comparison
-
 # %%
 from itertools import compress, product
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from sklearn.dummy import DummyClassifier
 
-from lesion_audit.base.errors import require
-from lesion_audit.data.cohort import NOT_RECORDED
-from lesion_audit.data.splits import first_only
-from lesion_audit.models import reference as models
-from lesion_audit.models.cross_fitting import cross_fit, image_scores, one_hot, predictions_table
-from lesion_audit.report import plots, words
-from lesion_audit.report.page import Page
-from lesion_audit.stats.estimates import Estimates, pick, select
-from lesion_audit.stats.metrics import ALL, point_scores
-from lesion_audit.vision.caen import MOST_COPIES, RANGES, balanced_rows, fit_caen, out_of_fold
-from lesion_audit.vision.features import image_features
-from lesion_audit.vision.networks import Caen
+from lesion_audit import (
+    NOT_RECORDED,
+    Estimates,
+    Page,
+    caen,
+    cross_fit,
+    image_features,
+    image_scores,
+    kinds,
+    logistic,
+    plots,
+    point_scores,
+    short_name,
+    words,
+)
 
+# %% tags=["parameters", "makes-caen", "makes-kernel"]
+study = "demo"
+backbone: kinds.Backbone = "efficientnet_b0.ra_in1k"
+baselines: list[kinds.Backbone] = ["resnet50.a1_in1k"]  # the paper's third is vgg19.tv_in1k
+tuned_blocks: kinds.Blocks = 0  # how many of the backbone's last blocks learn too; -1 for all
+protocols: kinds.Some[Literal["grouped", "paper"]] = ["grouped", "paper"]  # the first, in full
+first_fold_only = False  # one 80:20 split instead of five
+ablation = True
+train_by_tone = True
+seeds: kinds.Count = 3
+epochs: kinds.Count = 8
+other_splits: kinds.Whole = 2  # further draws of the folds, for the primary comparison
+second_tone: kinds.Subgroup = ""  # a subgroup with another annotation of tone
+within: list[kinds.Subgroup] = []  # such as the source: the tones are compared inside its groups
+
+# %%
 page = Page(study, "07_cost_aware_training", globals())
-cohort, bootstrap, seed = page.cohort, page.bootstrap(), page.spec.seed
-require(filter(None, [*within, second_tone]), cohort.subgroups, "subgroup")
-require(protocols, ["grouped", "paper"], "protocol")
+cohort, bootstrap, seed = page.cohort, page.cohort.bootstrap(), page.spec.seed
+label, tone, tones = cohort.rows["label"], cohort.subgroups["tone"], cohort.tones
+lightest, darkest = tones[0], tones[-1]
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
+# %% [markdown]
 # ## The model
 #
 # The paper gives no network size and no rule for its costs, so both are ours. The backbone's last
 # feature map is pooled to three by three regions, and attention weighs the regions. A class's cost
 # starts at its inverse frequency and then follows its miss rate on the training rows.
 
-# %% tags=["needs-photos", "needs-tone"]
-page.source(Caen.forward, Caen.class_costs, Caen.end_epoch)
+# %%
+page.source(caen.Caen.forward, caen.Caen.class_costs, caen.Caen.end_epoch)
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
+# %% [markdown]
 # Within each tone, training photos of the rarer classes are copied with random rotation, zoom,
 # brightness, contrast and blur until the classes are level. The paper alters only those copies; we
 # alter the same share of every class, or being altered would itself give the class away. Test
 # photos are never altered.
 
-# %% tags=["needs-photos", "needs-tone"]
-tone = cohort.subgroups["tone"]
-tones = [name for name in tone.cat.categories if name != NOT_RECORDED and (tone == name).any()]
-label = cohort.rows["label"]
+# %%
 train = np.flatnonzero(cohort.folds != 0)
 real = label.iloc[train].value_counts(sort=False)
-copied = label.iloc[balanced_rows(cohort, train).index].value_counts(sort=False)
+copied = label.iloc[caen.balanced_rows(cohort, train).index].value_counts(sort=False)
 growth = pd.DataFrame(
     {"training photos": real, "after augmentation": copied, "factor": copied / real}
 )
-if theirs := page.spec.published.figures.get("augmentation", {}).get("factor"):
-    growth["the paper's factor"] = [words.given(theirs.get(name), ".2f") for name in growth.index]
-page.table(growth.rename_axis("class"), "Augmentation in the first fold.", "augmentation")
-ranges = words.series(f"{name} {low:g} to {high:g}" for name, (low, high) in RANGES.items())
-page.say(f"No photo is used more than {MOST_COPIES} times. The ranges are {ranges}.")
+if factors := page.spec.published.figures.get("augmentation", {}).get("factor"):
+    growth["the paper's factor"] = [
+        f"{factors[c]:.2f}" if c in factors else "–" for c in growth.index
+    ]
+if cohort.may_show(label, tone):
+    page.table(growth.rename_axis("class"), "Augmentation in the first fold.", "augmentation")
+ranges = words.series(f"{name} {low:g} to {high:g}" for name, (low, high) in caen.RANGES.items())
+page.say(f"No photo is used more than {caen.MOST_COPIES} times. The ranges are {ranges}.")
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
+# %% [markdown]
 # ## Against the baselines
 #
 # Under the **grouped** protocol a patient, or a cluster of near-duplicates, stays on one side.
 # Under the **paper** protocol images are split 80:20 at random. The networks call their likeliest
-# class, as in the paper, with one threshold for every tone. `kernel` is this project's own image
-# model. It has other backbones, another head and another decision rule, so it shows what can be
-# reached, and not what any one of those is worth.
+# class, as in the paper, with one threshold for every tone.
 
-# %% tags=["needs-photos", "needs-tone"]
-features = image_features(cohort)
-splits = {"grouped": cohort.folds, "paper": cohort.split(seed, by_image=True)}
-splits = {name: first_only(splits[name]) if first_fold_only else splits[name] for name in protocols}
-main, plain = protocols[0], backbone.partition(".")[0]
-PARTS = ["attention", "costs", "augmentation"]
+# %%
+splits = {name: cohort.split(seed, name == "paper", first_fold_only) for name in protocols}
+main, plain = protocols[0], short_name(backbone)
+CAEN = {"caen": (True, True)}  # attention, costs
 
 
-def networks(arms, augment, protocol=main, on=backbone, **options):
-    options |= {"seeds": seeds, "epochs": epochs, "blocks": tuned_blocks}
-    return out_of_fold(cohort, fit_caen(cohort, on, splits[protocol], arms, augment, **options))
+def networks(arms, augment, protocol=main, on=backbone, trainable=None):
+    settings = {"seeds": seeds, "epochs": epochs, "blocks": tuned_blocks, "trainable": trainable}
+    return caen.fit_caen(cohort, on, splits[protocol], arms, augment, **settings).predict()
 
 
-def kernel(protocol, folds=None):
-    folds = splits[protocol] if folds is None else folds
-    scores = image_scores(cohort, features, folds, grouped=protocol == "grouped")
-    return cross_fit(cohort, models.logistic(), scores, folds=folds).predict()
+# %% [markdown]
+# An arm switches each of the three parts on or off; with all off it is the plain network. Every arm
+# is trained once a seed and fold, and so is each baseline.
 
 
-def arm_name(*switches):
-    parts = list(compress(PARTS, switches))
+# %%
+def arm_name(attention, costs, augmentation):
+    parts = list(compress(["attention", "costs", "augmentation"], [attention, costs, augmentation]))
     return "caen" if len(parts) == 3 else " + ".join([plain, *parts])
 
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
-# Every arm is trained once a seed and fold. Always answering the commonest class sets the floor.
-
-# %% tags=["needs-photos", "needs-tone"]
+settings_tried = [True, False] if ablation else [True]
 runs = {}
-for augment in (True, False) if ablation else (True,):
-    switches = product([True, False], repeat=2) if ablation else [(True, True)]
-    runs |= networks({arm_name(*pair, augment): pair for pair in switches}, augment)
+for augment in settings_tried:
+    runs |= networks(
+        {arm_name(*pair, augment): pair for pair in product(settings_tried, repeat=2)}, augment
+    )
 for name in baselines:
-    runs |= networks({name.partition(".")[0]: (False, False)}, False, on=name)
+    runs |= networks({short_name(name): (False, False)}, False, on=name)
 
-# %% tags=["needs-photos", "needs-tone"]
-tested = runs["caen", 0].index
-prior = one_hot(cohort).mean(axis=0)
-always = np.tile(prior, (len(tested), 1))
-commonest = predictions_table(cohort, tested, 0, always, np.ones_like(prior))
-fixed = {("kernel", 0): kernel(main), ("commonest class", 0): commonest}
-if main == "grouped" and not first_fold_only:  # later pages take them as out-of-fold and leak-free
-    page.save_predictions({"caen": runs["caen", 0], "kernel": fixed["kernel", 0]})
+# %% [markdown]
+# Two more models frame them. Always answering the commonest class sets the floor. `kernel` is this
+# project's own image model. It has other backbones, another head and another decision rule, so it
+# shows what can be reached, and not what any one of those is worth.
 
-# %% tags=["needs-photos", "needs-tone"]
-cancer = ["cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
-metrics = ["accuracy", "balanced_accuracy", "recall", *cancer]
+# %%
+features = image_features(cohort)
 
 
-def by_tone(tables, metrics, tone=tone, keep=True):
-    """Seeds are averaged, and their spread widens the intervals."""
-    masks = {name: ((tone == name) | (name == ALL)) & keep for name in [ALL, *tones]}
-    cells = {
-        (model, name, s): t[mask[t.index]]
-        for (model, s), t in tables.items()
-        for name, mask in masks.items()
-    }
-    return bootstrap.evaluate(cells, metrics, ["model", "tone", "seed"]).mean_over("seed")
+def kernel(folds, grouped):
+    photo = image_scores(cohort, features, folds, grouped)
+    return cross_fit(cohort, logistic(), photo, folds=folds).predict()
 
 
-scores = by_tone(runs, metrics) + by_tone(fixed, metrics)
-results = scores.table
-page.save(results, "cost_aware")
+floor = cross_fit(
+    cohort, DummyClassifier(strategy="most_frequent"), decision="own", folds=splits[main]
+)
+tables = runs | {
+    ("kernel", 0): kernel(splits[main], main == "grouped"),
+    ("commonest class", 0): floor.predict(),
+}
+leak_free = main == "grouped" and not first_fold_only  # as later pages take predictions to be
+if leak_free:
+    page.save_predictions({"caen": tables["caen", 0], "kernel": tables["kernel", 0]})
 
-# %% tags=["needs-photos", "needs-tone"]
-leading = ["commonest class", plain, *(b.partition(".")[0] for b in baselines), "caen", "kernel"]
-leading = [name for name in dict.fromkeys(leading) if name in set(results["model"])]
-overall = pd.concat(select(results, model=name, tone=ALL, metric=metrics[:3]) for name in leading)
-named = overall["metric"].mask(overall["metric"] == "recall", "recall, " + overall["class"])
-caption = "Accuracy beside recall. Balanced accuracy is the mean recall of the classes."
-page.table(words.wide(overall.assign(metric=named), "model", "metric"), caption)
+# %% [markdown]
+# Each model is scored in each tone. Seeds are averaged, and their spread widens the intervals.
 
-# %% tags=["needs-photos", "needs-tone"]
-means = select(overall, model=leading[1:], metric="balanced_accuracy")
-floor = pick(overall, model=leading[0], metric="accuracy")["estimate"]
-page.finding(
-    f"Balanced accuracy: {words.each(means, '{model} {interval}')}, which has its own backbones. "
-    f"Always answering the commonest class has a plain accuracy of {floor:.2f}."
-    + " This is the paper's protocol, which splits by image." * (main == "paper")
-    + " The paper fine-tuned its networks and ours are frozen, which may understate CAEN."
-    * (not tuned_blocks),
-    figure="cost_aware",
-    lead=True,
+# %%
+CANCER = ["cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
+OVERALL = ["accuracy", "balanced_accuracy"]
+
+
+def by_tone(tables, metrics, annotation=tone):
+    found = bootstrap.evaluate(tables, metrics, ["model", "seed"], by=annotation.rename("tone"))
+    return found.filter(lambda e: e["tone"] != NOT_RECORDED).over_runs("seed").grouped_by("model")
+
+
+scores = by_tone(tables, [*OVERALL, "recall", *CANCER])
+page.save(scores, "cost_aware")
+
+# %%
+leading = [
+    m
+    for m in dict.fromkeys([plain, *map(short_name, baselines), "caen", "kernel"])
+    if (m, 0) in tables
+]
+headlines = Estimates.concat(
+    scores.where(model=m, tone="all", metric=[*OVERALL, "recall"])
+    for m in ["commonest class", *leading]
+)
+named = headlines.assign(
+    metric=lambda e: f"recall, {e['class']}" if e["metric"] == "recall" else e["metric"]
+)
+page.table(
+    named.wide("model"),
+    "Accuracy beside recall. Balanced accuracy is the mean recall of the classes.",
 )
 
-# %% tags=["needs-photos", "needs-tone"]
-commonest_classes = cohort.classes_to_plot()
-recalls = select(results, model=leading[1:], tone=tones, metric="recall", class_=commonest_classes)
-figure = plots.forests(recalls, "tone", by="class", hue="model", sharex=True)
-title = "Recall by class and skin tone, with 95% intervals"
-page.figure(figure, "cost_aware", title, "Forest plots by tone: a panel a class, a colour a model.")
+# %%
+means = headlines.where(model=leading, metric="balanced_accuracy").listed("{model} {estimate}")
+sentences = [
+    f"Balanced accuracy: {means}, which has its own backbones.",
+    "Always answering the commonest class has a plain accuracy of "
+    f"{headlines.one(model='commonest class', metric='accuracy').value:.2f}.",
+]
+if main == "paper":
+    sentences.append("This is the paper's protocol, which splits by image.")
+if not tuned_blocks:
+    sentences.append(
+        "The paper fine-tuned its networks and ours are frozen, which may understate CAEN."
+    )
+page.finding(" ".join(sentences), figure="cost_aware", lead=True)
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
-# ## Which of the three parts matters?
-#
-# Every combination is trained with every seed. Differences from the plain network, or from CAEN if
-# that was not trained, are paired, and corrected as one family.
-
-# %% tags=["needs-photos", "needs-tone"]
-repeats = pd.DataFrame(
-    {"model": m, "seed": s} | point_scores(t, metrics[:2]) for (m, s), t in runs.items()
-)
-page.save(repeats, "cost_aware_repeats")
-spread = repeats.groupby("model", sort=False)["balanced_accuracy"].agg(["mean", "min", "max"])
-page.table(spread, f"Balanced accuracy over {words.count(seeds, 'seeds')}.")
-
-# %% tags=["needs-photos", "needs-tone"]
-base = plain if ablation else "caen"
-pairs = [(name, base) for name in [*spread.index, "kernel"] if name != base]
-against = scores.where(tone=ALL, metric=metrics[:2]).differences("model", pairs).verdicts()
-page.save(against, "cost_aware_ablation")
-alt = "Forest plots of each model's paired difference in accuracy and in balanced accuracy."
-page.figure(
-    plots.forests(against, "model", reference=0), "ablation", f"Each model minus {base}", alt
-)
-if ablation:
-    parts = {
-        arm_name(*alone): name for name, alone in zip(PARTS, np.eye(3, dtype=int), strict=True)
-    }
-    parts["caen"] = "all three"
-    added = select(against, model=list(parts), metric="balanced_accuracy").replace({"model": parts})
-    page.finding(
-        "Added to the plain network, the parts change balanced accuracy by "
-        f"{words.each(added, '{change} for {model}')}."
+# %%
+if recalls := scores.where(
+    model=leading, tone=tones, metric="recall", class_=cohort.classes_to_plot()
+):
+    figure = recalls.plot("tone", panel="class", hue="model", sharex=True)
+    title = "Recall by class and skin tone, with 95% intervals"
+    page.figure(
+        figure, "cost_aware", title, "Forest plots by tone: a panel a class, a colour a model."
     )
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
+# %% [markdown]
+# ## Which of the three parts matters?
+#
+# First, how far does a network move when only its seed changes? A part that does less than that
+# does not matter much.
+
+# %%
+repeats = pd.DataFrame(
+    {"model": m, "seed": s} | point_scores(t, OVERALL) for (m, s), t in runs.items()
+)
+if cohort.may_show(label):
+    page.save(repeats, "cost_aware_repeats")
+    spread = repeats.groupby("model", sort=False)["balanced_accuracy"].agg(["mean", "min", "max"])
+    page.table(spread, f"Balanced accuracy over {words.count(seeds, 'seeds')}.")
+
+# %% [markdown]
+# Differences from the plain network, or from CAEN if that was not trained, are paired, and
+# corrected as one family.
+
+# %%
+base = plain if ablation else "caen"
+pairs = [(name, base) for name in [*repeats["model"].unique(), "kernel"] if name != base]
+against = scores.where(tone="all", metric=OVERALL).differences("model", pairs).verdicts()
+page.save(against, "cost_aware_ablation")
+alt = "Forest plots of each model's paired difference in accuracy and in balanced accuracy."
+page.figure(against.plot("model", reference=0), "ablation", f"Each model minus {base}", alt)
+
+# %%
+if ablation:
+    parts = {f"{plain} + {part}": part for part in ("attention", "costs", "augmentation")} | {
+        "caen": "all three"
+    }
+    added = against.where(model=parts, metric="balanced_accuracy").assign(
+        part=lambda e: parts[e["model"]]
+    )
+    page.finding(
+        "Added to the plain network, the parts change balanced accuracy by "
+        f"{added.listed('{estimate:+.3f} for {part}')}."
+    )
+
+# %% [markdown]
 # ## The gap between the darkest and the lightest skin
 #
 # The gap is the study file's last tone group minus its first. A tone label is a judgement, and
 # sources differ in both their patients and their cameras. So the gap is measured again under any
-# second annotation, and inside each source. The first row's sensitivity under `kernel` is the
-# primary comparison, with a plain interval; the figure's intervals are corrected.
+# second annotation, and inside each source.
 
-# %% tags=["needs-photos", "needs-tone"]
-views = {"all photos": (tone, True)}
-if second_tone:
-    views[f"by {second_tone}"] = cohort.subgroups[second_tone], True
-for name, groups in cohort.subgroups[within].items():
-    views |= {f"{name}: {group}": (tone, groups == group) for group in groups.cat.categories}
-outer, gaps = [(tones[-1], tones[0])], Estimates.of([])
-for (view, (annotation, keep)), source in product(views.items(), [runs, fixed]):
-    tables = {key: table for key, table in source.items() if key[0] in (base, "caen", "kernel")}
-    found = by_tone(tables, cancer, annotation, keep)
-    gaps += found.differences("tone", outer, paired=False).assign(view=view)
+# %%
+views = {"all photos": tone}
+if second_tone and {lightest, darkest} <= set(cohort.subgroups[second_tone]):
+    views[f"by {second_tone}"] = cohort.subgroups[second_tone]
+for name, sources in cohort.subgroups[within].items():
+    if cohort.may_show(tone, sources, cohort.rows["cancer"]):
+        views |= {
+            f"{name}: {source}": tone.where(sources == source) for source in sources.cat.categories
+        }
+
+
+def tone_gap(tables, metrics, annotation=tone):
+    return by_tone(tables, metrics, annotation).differences("tone", [(darkest, lightest)])
+
+
+compared = {
+    (model, run): table
+    for (model, run), table in tables.items()
+    if model in (base, "caen", "kernel")
+}
+gaps = Estimates.concat(
+    tone_gap(compared, CANCER, annotation).assign(view=view) for view, annotation in views.items()
+)
+
+# %% [markdown]
+# The first row's sensitivity under `kernel` is the primary comparison, with a plain interval; the
+# figure's intervals are corrected.
+
+# %%
 family = gaps.verdicts()
 page.save(family, "tone_gap")
-figure = plots.forests(family, "view", hue="model", reference=0)
 alt = "Forest plots of the gap in cancer sensitivity, specificity and AUROC under each check."
-page.figure(figure, "tone_gap", f"Tone {tones[-1]} minus tone {tones[0]}", alt)
+page.figure(
+    family.plot("view", hue="model", reference=0),
+    "tone_gap",
+    f"Tone {darkest} minus tone {lightest}",
+    alt,
+)
+clear = family.without(verdict="inconclusive").listed(
+    "{model}'s {metric} is {verdict} ({view})", "every gap is inconclusive"
+)
+page.say(f"After correction, for tone {darkest}: {clear}.")
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
+# %% [markdown]
 # An interval takes the fitted models as given, but other folds give other models. So the primary
 # comparison is repeated on further draws of the folds.
 
-# %% tags=["needs-photos", "needs-tone"]
-redrawn = Estimates.of([])
-for draw in range(1, other_splits + 1) if main == "grouped" and not first_fold_only else ():
-    found = by_tone({("kernel", 0): kernel(main, cohort.split(seed + draw))}, cancer[:1])
-    redrawn += found.differences("tone", outer, paired=False).assign(draw=draw)
-if redrawn.items:
-    page.save(redrawn.table, "tone_gap_other_folds")
-
-# %% tags=["needs-photos", "needs-tone"]
-primary = gaps.where(view="all photos", model="kernel", metric=cancer[0]).verdicts().iloc[0]
-reading = {"higher": "more", "lower": "fewer"}.get(primary["verdict"])
-text = (
-    f"In the primary comparison, kernel's cancer sensitivity on tone {tones[-1]} minus tone "
-    f"{tones[0]} is {words.change(primary)}"
-    + (
-        f": it finds {reading} cancers."
-        if reading
-        else ", which neither shows a gap nor rules one out."
-    )
-    + f" With other folds it is {words.each(redrawn.table, '{change}')}." * bool(redrawn.items)
-    + " No threshold was set by tone."
+# %%
+redraws = range(1, 1 + (other_splits if leak_free else 0))
+redrawn = Estimates.concat(
+    tone_gap(
+        {("kernel", 0): kernel(cohort.split(seed + draw), True)}, ["cancer_sensitivity"]
+    ).assign(draw=draw)
+    for draw in redraws
 )
-page.finding(text if len(tones) > 1 else "There is only one tone.", "tone_gap", lead=True)
-clear = family[family["verdict"] != "inconclusive"]
-said = words.each(clear, "{model}'s {metric} is {verdict} ({view})", "every gap is inconclusive")
-page.say(f"After correction, for tone {tones[-1]}: {said}.")
+if redrawn:
+    page.save(redrawn, "tone_gap_other_folds")
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
+# %%
+primary = gaps.one(view="all photos", model="kernel", metric="cancer_sensitivity")
+READINGS = {
+    "higher": ": it finds more cancers",
+    "lower": ": it finds fewer cancers",
+    "inconclusive": ", which neither shows a gap nor rules one out",
+}
+text = (
+    f"In the primary comparison, kernel's cancer sensitivity on tone {darkest} minus tone "
+    f"{lightest} is {primary:+.3f}{READINGS[primary.against(0)]}."
+)
+if redrawn:
+    text += f" With other folds it is {redrawn.listed('{estimate:+.3f}')}."
+page.finding(f"{text} No threshold was set by tone.", "tone_gap", lead=True)
+
+# %% [markdown]
 # A gap can close in two ways: the worse group rises, or the better one falls. So CAEN is set
 # against the plain network in each outer tone, and in the gap between them, corrected as one
 # family.
 
-# %% tags=["needs-photos", "needs-tone"]
-if ablation and len(tones) > 1:
-    found = scores.where(tone=list(outer[0]), metric=cancer[0])
-    moves = found.differences("model", [("caen", plain)])
-    moves += moves.differences("tone", outer, paired=False).assign(tone="gap")
-    moves = moves.verdicts().drop(columns="versus")
+# %%
+if ablation:
+    outer = scores.where(tone=[lightest, darkest], metric="cancer_sensitivity")
+    in_each = outer.differences("model", [("caen", plain)])
+    in_gap = in_each.differences("tone", [(darkest, lightest)]).assign(tone="gap")
+    moves = Estimates.concat([in_each, in_gap]).drop("versus").verdicts()
     page.save(moves, "tone_gap_change")
-    rates = {
-        m: words.each(select(found.table, model=m), "{percent} on {tone}") for m in (plain, "caen")
-    }
+    before, after = (
+        outer.where(model=m).listed("{estimate:.0%} on {tone}") for m in (plain, "caen")
+    )
     page.finding(
-        f"Of the cancers, the plain network finds {rates[plain]}; CAEN finds {rates['caen']}. That "
-        f"is {words.each(moves[:2], '{change} on {tone}')}, and moves {tones[-1]} minus "
-        f"{tones[0]} by {words.change(moves.iloc[2])}.",
+        f"Of the cancers, the plain network finds {before}; CAEN finds {after}. That is "
+        f"{moves.without(tone='gap').listed('{estimate:+.3f} on {tone}')}, and moves {darkest} "
+        "minus "
+        f"{lightest} by {moves.one(tone='gap'):+.3f}.",
         figure="tone_gap",
         lead=True,
     )
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
+# %% [markdown]
 # ## Train on one tone, test on another
 #
 # A tone with fewer photos gives a worse model for that reason alone. The size-matched control
 # trains on the same number of photos of each class from every tone, though sources and diseases
 # may still differ between tones.
 
-# %% tags=["needs-photos", "needs-tone"]
+# %%
 fewest = pd.crosstab(label, tone)[tones].min(axis=1)
 turn = label.sample(frac=1, random_state=seed).groupby([label, tone], observed=True).cumcount()
 sizes = {"all photos": True, "size-matched": turn.sort_index() < label.astype(object).map(fewest)}
-transfer = Estimates.of([])
-for (size, keep), source in product(sizes.items(), tones) if train_by_tone else ():
-    if cohort.folds[trainable := (tone == source) & keep].nunique() > 1:
-        tables = networks({source: (True, True)}, True, trainable=trainable)
-        transfer += by_tone(tables, metrics[1:3]).assign(size=size)
+trainings = {
+    (size, source): (tone == source) & sizes[size] for size, source in product(sizes, tones)
+}
+transfer = Estimates.concat(
+    by_tone(networks({source: CAEN["caen"]}, True, trainable=rows), ["balanced_accuracy", "recall"])
+    .rename(model="trained_on")
+    .assign(size=size)
+    for (size, source), rows in trainings.items()
+    if train_by_tone and cohort.folds[rows].nunique() > 1
+)
 
-# %% tags=["needs-photos", "needs-tone"]
-if transfer.items:
-    page.save(transfer.table.rename(columns={"model": "trained_on"}), "tone_transfer")
-    figure, axes = plots.panels(list(transfer.keys["size"].unique()), height=2.6)
+# %%
+if transfer:
+    page.save(transfer, "tone_transfer")
+    figure, axes = plots.panels(transfer["size"], height=2.6)
     for size, ax in axes:
-        rows = select(transfer.table, size=size, tone=tones, metric="balanced_accuracy")
-        text = words.wide(rows, "model", "tone", ".2f").replace(r" \(", r"\n(", regex=True)
-        shade = rows.pivot(index="model", columns="tone", values="estimate").reindex_like(text)
-        plots.heatmap(shade, ax, text, vmin=1 / len(cohort.classes), vmax=1.3)
+        across = transfer.where(size=size, tone=tones, metric="balanced_accuracy")
+        plots.estimate_map(
+            across,
+            "trained_on",
+            "tone",
+            "{estimate:.2f}",
+            ax,
+            vmin=1 / len(cohort.classes),
+            vmax=1.3,
+        )
         ax.set(xlabel="tested on", ylabel="trained on")
     alt = "Heat maps with a row for the tone trained on and a column for the tone tested on."
     page.figure(figure, "tone_transfer", "CAEN's balanced accuracy across tones", alt)
 
-# %% tags=["needs-photos", "needs-tone"]
-if transfer.items and len(tones) > 1:
-    on_darkest = transfer.where(tone=tones[-1], metric="balanced_accuracy")
-    moves = on_darkest.differences("model", [(tones[0], tones[-1])]).verdicts()
+# %%
+if transfer and {lightest, darkest} <= set(transfer["trained_on"]):
+    on_darkest = transfer.where(tone=darkest, metric="balanced_accuracy")
+    borrowed = on_darkest.differences("trained_on", [(lightest, darkest)]).verdicts()
     page.finding(
-        f"Tested on {tones[-1]}, training on {tones[0]} instead of {tones[-1]} changes balanced "
-        f"accuracy by {words.each(moves, '{change} ({size})', 'an unknown amount')}."
+        f"Tested on {darkest}, training on {lightest} instead of {darkest} changes balanced "
+        f"accuracy by {borrowed.listed('{estimate:+.3f} ({size})', 'an unknown amount')}."
     )
 
-# %% [markdown] tags=["needs-photos", "needs-tone"]
+# %% [markdown]
 # ## Beside the paper
 #
 # The paper's split by image lets a photo's near-twin sit in the training set. Both models are
 # refitted that way, to see what it adds.
 
-# %% tags=["needs-photos", "needs-tone"]
-by_protocol = {main: scores.where(model=["caen", "kernel"], metric=metrics[1:3])}
+# %%
+by_protocol = {main: scores.where(model=["caen", "kernel"], metric=["balanced_accuracy", "recall"])}
 for other in protocols[1:]:
-    refitted = [networks({"caen": (True, True)}, True, other), {("kernel", 0): kernel(other)}]
-    by_protocol[other] = by_tone(refitted[0], metrics[1:3]) + by_tone(refitted[1], metrics[1:3])
+    refitted = networks(CAEN, True, other) | {
+        ("kernel", 0): kernel(splits[other], other == "grouped")
+    }
+    by_protocol[other] = by_tone(refitted, ["balanced_accuracy", "recall"])
+
+# %%
 if len(by_protocol) == 2:
-    paper, grouped = (by_protocol[name].assign(split=name) for name in ("paper", "grouped"))
-    both = (paper + grouped).where(tone=ALL, metric="balanced_accuracy")
+    both = Estimates.concat(found.assign(split=name) for name, found in by_protocol.items())
+    both = both.where(tone="all", metric="balanced_accuracy")
     flattery = both.differences("split", [("paper", "grouped")]).verdicts()
     page.save(flattery, "cost_aware_split")
-    moves = words.each(flattery, "{change} for {model}")
-    page.finding(f"Splitting by image changes balanced accuracy by {moves}.")
+    page.finding(
+        "Splitting by image changes balanced accuracy by "
+        f"{flattery.listed('{estimate:+.3f} for {model}')}."
+    )
 
-# %% tags=["needs-photos", "needs-tone"]
-column = {protocol: f"protocol: {protocol}" for protocol in protocols} | {main: "ours"}
-beside = [
-    {"figure": f"CAEN recall, {target}, tone {name}", "published": words.given(value, ".2f")}
-    | {
-        column[p]: words.interval(pick(found.table, model="caen", tone=name, class_=target), ".2f")
-        for p, found in by_protocol.items()
-    }
-    for name, values in page.spec.published.figures.get("cost_aware", {}).items()
-    for target, value in values.items()
-    if name in [ALL, *tones] and target in cohort.classes
-]
-if beside:
-    source = "Hasan et al." + ("" if tuned_blocks else " (fine-tuned; ours is frozen)")
-    page.beside_published(pd.DataFrame(beside), source, f"Ours is under the protocol “{main}”.")
+# %%
+theirs = page.published("cost_aware", "tone", "class")
+beside = {
+    protocol: found.where(model="caen", metric="recall").filter(theirs).annotate(published=theirs)
+    for protocol, found in by_protocol.items()
+}
+if beside[main]:
+    paper = "Hasan et al." if tuned_blocks else "Hasan et al. (fine-tuned; ours is frozen)"
+    line, caption = "CAEN recall, {class}, tone {tone}", f"Ours is under the protocol “{main}”."
+    page.beside_published(paper, beside, line, caption, ".2f")
     if len(cohort.without_photo):
         page.finding(
             "Only a part of the paper's photos is here, and need not be like the rest, so its "

@@ -6,131 +6,129 @@
 #     name: python3
 # ---
 
-# %% [markdown]
+# %% [markdown] tags=["section-needs-photos", "section-needs-external"]
 # # External test: does it work on somebody else's patients?
 #
 # A test split shares its data set's cameras, clinics and habits. Here the models are trained on the
 # whole cohort and tested, unchanged, on a second one.
 
+# %%
+import pandas as pd
+
+from lesion_audit import Estimates, Page, cross_fit, image_features, release, usual_arms, words
+
 # %% tags=["parameters"]
 study = "demo"
 
 # %%
-from dataclasses import replace
-
-import numpy as np
-import pandas as pd
-
-from lesion_audit.base.privacy import masked_count
-from lesion_audit.load import load_external
-from lesion_audit.models import reference as models
-from lesion_audit.models.cross_fitting import cross_fit
-from lesion_audit.report import plots, words
-from lesion_audit.report.page import Page
-from lesion_audit.stats.estimates import select
-from lesion_audit.stats.metrics import ALL
-from lesion_audit.vision.features import image_features
-
 page = Page(study, "09_external_test", globals())
-cohort = page.cohort
+cohort, other = page.cohort, page.external
+there = other.study.spec
 
-# %% [markdown] tags=["needs-photos", "needs-external"]
+# %% [markdown]
 # ## Matching the two cohorts
 #
 # The study file maps the second cohort's labels and fields onto ours. Fields that it lacks are
 # blank, and any photo that is in both is left out. Cancer means what it means in the training
 # cohort.
 
-# %% tags=["needs-photos", "needs-external"]
-other = load_external(cohort)
-there = other.study.spec
-mapping = other.rows.groupby(
-    ["their_label", "label", "cancer", "their_cancer"], observed=True
-).size()
-mapping = mapping.map(masked_count).reset_index()
-mapping.columns = ["their label", "our class", "cancer here", "cancer there", "images"]
-page.table(mapping, f"The labels of {there.title}.", "external_labels")
-disputed = mapping["their label"][mapping["cancer here"] != mapping["cancer there"]]
-absent = [name for name in cohort.classes if not (other.rows["label"] == name).any()]
+# %%
+HEADINGS = {
+    "their_label": "their label",
+    "label": "our class",
+    "cancer": "cancer here",
+    "their_cancer": "cancer there",
+}
+mapping = other.rows.groupby(list(HEADINGS), observed=True).size().reset_index(name="images")
+if not other.may_show(other.rows["their_label"], other.rows["their_cancer"]):
+    mapping = mapping.drop(columns="images")
+page.table(mapping.rename(columns=HEADINGS), f"The labels of {there.title}.", "external_labels")
+
+# %%
+disputed = mapping["their_label"][mapping["cancer"] != mapping["their_cancer"]]
+shared = [name for name in cohort.classes if (other.rows["label"] == name).any()]
 page.say(
     f"The cohorts disagree on whether these are cancer: {words.series(disputed)}. Our classes that "
-    f"it lacks: {words.series(absent)}. Fields carried over: "
-    f"{words.series(page.spec.external.fields.values())}. {there.credit}"
+    f"it lacks: {words.series(name for name in cohort.classes if name not in shared)}. Fields "
+    f"carried over: {words.series(page.spec.external.fields.values())}. {there.credit}"
 )
 if other.caveats:
     page.say(f"These notes are of its rows with those labels. {' '.join(other.caveats)}")
 for limit in there.limits:
     page.say(limit)
 
-# %% [markdown] tags=["needs-photos", "needs-external"]
+# %% [markdown]
 # ## At home and away
 #
-# The home figures are out-of-fold, on the classes that both cohorts have. Sensitivity alone can
-# move just because the scores shift, so specificity and AUROC stand beside it.
+# Away, each model is fitted once, on every row of our cohort. The home figures are out-of-fold, on
+# the classes that both cohorts have.
 
-# %% tags=["needs-photos", "needs-external"]
-rows, fields = (
-    pd.concat([getattr(cohort, part), getattr(other, part)], join="inner", ignore_index=True)
-    for part in ("rows", "fields")
-)
-both = replace(cohort, rows=rows, fields=fields)
-split = pd.Series(np.repeat([-1, 0], [len(cohort), len(other)]))  # -1 only ever trains
+# %%
+both, one_way = cohort.tested_on(other)
 features = image_features(both)
 
 
-def predict_all(patients, folds):
-    arms = models.usual_arms(patients, features, folds)
-    arms.pop("metadata", None)
-    return {name: cross_fit(patients, *arm, folds=folds).predict() for name, arm in arms.items()}
+def predict(rows, folds):
+    arms = usual_arms(rows, features, folds)
+    return {
+        name: cross_fit(rows, *arms[name], folds=folds).predict()
+        for name in arms
+        if name != "metadata"
+    }
 
 
-shared = cohort.rows["label"].isin(other.rows["label"])
-home = {name: table[shared] for name, table in predict_all(cohort, cohort.folds).items()}
-away = {name: table.set_axis(other.rows.index) for name, table in predict_all(both, split).items()}
+alike = cohort.rows["label"].isin(shared)
+home = {name: table[alike] for name, table in predict(cohort, cohort.folds).items()}
+away = predict(both, one_way)
+audited = page.audited(list(away))
 
-# %% tags=["needs-photos", "needs-external"]
-cancer = ["cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
+# %% [markdown]
+# Sensitivity alone can move just because the scores shift, so specificity and AUROC stand beside
+# it. Each cohort's patients are resampled apart.
 
-
-def by_tone(tables, patients, place):
-    tone = patients.subgroups.get("tone", pd.Series(ALL, patients.rows.index, dtype="category"))
-    cells = {(name, ALL): table for name, table in tables.items()}
-    cells |= {(n, g): t[tone[t.index] == g] for n, t in tables.items() for g in tone.cat.categories}
-    metrics = [*cancer, "balanced_accuracy", "recall"]
-    return page.bootstrap(patients).evaluate(cells, metrics, ["model", "tone"]).assign(cohort=place)
+# %%
+CANCER = ["cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
 
 
-results = (by_tone(home, cohort, "home") + by_tone(away, other, "external")).table
+def by_tone(tables, rows, scored):
+    tone = rows.subgroups.get("tone")
+    if tone is None or not rows.may_show(tone, scored, rows.rows["cancer"]):
+        tone = pd.Series(index=rows.rows.index, dtype="category", name="tone")
+    return cohort.bootstrap(of=rows).evaluate(
+        tables, [*CANCER, "balanced_accuracy", "recall"], by=tone
+    )
+
+
+at_home = by_tone(home, cohort, alike).assign(cohort="home")
+external = by_tone(away, other, other.rows["label"].isin(shared)).assign(cohort="external")
+results = Estimates.concat([at_home, external])
 page.save(results, "external")
 
-# %% tags=["needs-photos", "needs-external"]
-overall = select(results, tone=ALL, metric=cancer)
+# %%
+overall = results.where(tone="all", metric=CANCER)
 title = f"Trained on {page.spec.title}; tested at home and on {len(other):,} external images"
 alt = "Cancer sensitivity, specificity and AUROC of each model, at home and away."
-page.figure(plots.forests(overall, "model", hue="cohort"), "external", title, alt)
+page.figure(overall.plot("model", hue="cohort"), "external", title, alt)
 
-# %% tags=["needs-photos", "needs-external"]
-audited = page.audited(list(away))
+# %%
 for name in dict.fromkeys([audited, *away]):
-    before, after = (select(overall, model=name, cohort=place) for place in ("home", "external"))
-    moves = after.assign(was=[words.number(value, ".2f") for value in before["estimate"]])
-    moves = words.each(moves, "{metric} from {was} to {interval}", style=".2f")
-    page.finding(
-        f"Tested on {there.title}, {name} moves in {moves}.",
-        figure="external" if name == audited else None,
-        lead=name == audited,
-    )
+    moves = [
+        f"{words.metric_name(was['metric'])} from {words.number(was.value, '.2f')} to {now:.2f}"
+        for was, now in zip(*overall.where(model=name).split("cohort").values(), strict=True)
+    ]
+    text = f"Tested on {there.title}, {name} moves in {words.series(moves)}."
+    page.finding(text, figure="external" if name == audited else None, lead=name == audited)
 
-# %% tags=["needs-photos", "needs-external"]
-minimums = page.spec.release.model_dump(include=set(cancer))
-found = select(overall, model=audited, cohort="external")
-if len(short := found[found["high"] < found["metric"].map(minimums)]):
-    missed = words.each(short, "{metric}")
-    page.finding(
-        f"On that cohort {audited} fails the release rule in {missed}.",
-        figure="external",
-        lead=True,
-    )
+# %% [markdown]
+# The study's release rule asks for the same minimums there as at home.
+
+# %%
+minimums = page.spec.release.model_dump(include=set(CANCER))
+if failed := release.judge(external.where(model=audited, tone="all"), minimums).where(
+    verdict="fails"
+):
+    text = f"On that cohort {audited} fails the release rule in {failed.listed('{metric}')}."
+    page.finding(text, figure="external", lead=True)
 if blank := other.fields.isna().all().sum():
     page.finding(
         f"{blank} of the {other.fields.shape[1]} fields are blank for everyone there. "
@@ -138,45 +136,59 @@ if blank := other.fields.isna().all().sum():
         "misled."
     )
 
-# %% [markdown] tags=["needs-photos", "needs-external"]
+# %% [markdown]
 # ## By class, and by skin tone
 #
 # A model can go on calling a cancer a cancer, yet lose the ability to say which.
 
-# %% tags=["needs-photos", "needs-external"]
-recalls = select(results, model=audited, metric="recall").query("`class` not in @absent")
-recalls = recalls[(recalls["cohort"] == "external") | (recalls["tone"] == ALL)]
-recalls = recalls.assign(place=recalls["cohort"] + (", " + recalls["tone"]).replace(", all", ""))
-page.table(words.wide(recalls, "class", "place", ".2f"), f"Recall by class under {audited}.")
-by_place = recalls.pivot(index="class", columns="place", values="estimate")
-fall = (by_place["home"] - by_place["external"]).filter(cohort.malignant).dropna()
-if len(fall) and fall.max() > 0:
-    worst = select(recalls, class_=fall.idxmax()).dropna(subset="estimate")
-    before, after = worst.iloc[0], worst.iloc[1]
-    clear = bool(after["high"] < before["low"])
-    tones = words.each(worst[2:], "{tone} {percent}", "")
-    page.finding(
-        f"The cancer whose recall falls most there is {fall.idxmax()}, from "
-        f"{words.percent(before)} to {words.percent(after)}."
-        + " The two intervals overlap." * (not clear)
-        + f" By tone: {tones}." * bool(tones),
-        figure="external",
-        lead=clear,
-    )
+# %%
+recalls = Estimates.concat([at_home.where(tone="all"), external]).where(
+    model=audited, metric="recall", class_=shared
+)
+by_place = recalls.assign(place=lambda e: f"{e['cohort']}, {e['tone']}".removesuffix(", all"))
+page.table(by_place.wide("class", "place", ".2f"), f"Recall by class under {audited}.")
 
-# %% tags=["needs-photos", "needs-external"]
-shown = select(results, cohort="external", metric=cancer)
+# %%
+ends = {
+    name: list(recalls.where(class_=name, tone="all"))
+    for name in shared
+    if name in cohort.malignant
+}
+falls = {name: was.value - now.value for name, (was, now) in ends.items() if was.value > now.value}
+if falls:
+    worst = max(falls, key=falls.get)
+    was, now = ends[worst]
+    text = f"The cancer whose recall falls most there is {worst}, from {was:.0%} to {now:.0%}."
+    if now.high >= was.low:
+        text += " The two intervals overlap."
+    if (
+        in_tones := recalls.where(class_=worst)
+        .without(tone="all")
+        .filter(lambda recall: recall.defined)
+    ):
+        text += f" By tone: {in_tones.listed('{tone} {estimate:.0%}')}."
+    page.finding(text, figure="external", lead=bool(now.high < was.low))
+
+# %% [markdown]
+# The second cohort may hold skin that ours hardly has, so its results are also given by its own
+# groups of tone.
+
+# %%
 alt = "Cancer sensitivity, specificity and AUROC of each model in each tone."
-figure = plots.forests(shown, "tone", hue="model")
+figure = external.where(metric=CANCER).plot("tone", hue="model")
 page.figure(figure, "external_tone", "The external test by skin tone", alt)
-own = select(shown, model=audited)
-table = words.wide(own, "tone", "metric", ".2f")
-for metric, kind in zip(cancer, ["cancers", "others"], strict=False):
-    table[kind] = select(own, metric=metric).set_index("tone")["n_images"].map(masked_count)
-page.table(table, f"{audited} on the external cohort.")
+own = external.where(model=audited, metric=CANCER)
+sides = {f"{other.unit} with cancer": CANCER[0], "without": CANCER[1]}
+counts = {
+    side: [rate.counted for rate in own.where(metric=metric)] for side, metric in sides.items()
+}
+page.table(own.wide("tone", style=".2f").assign(**counts), f"{audited} on the external cohort.")
 
-# %% tags=["needs-photos", "needs-external"]
+# %%
 for name in dict.fromkeys([audited, "image"]):
-    if len(found := select(shown, model=name, metric=cancer[0])[1:].dropna()):
-        shares = words.each(found, "{tone} {percent}")
-        page.finding(f"Cancers that {name} calls any cancer there, by tone: {shares}.")
+    found = external.where(model=name, metric="cancer_sensitivity").without(tone="all")
+    if found := found.filter(lambda share: share.defined):
+        page.finding(
+            f"Cancers that {name} calls any cancer there, by tone: "
+            f"{found.listed('{tone} {estimate:.0%}')}."
+        )

@@ -12,28 +12,19 @@
 # What a skin-lesion classifier depends on in this cohort, and whom it fails. Every sentence that
 # states a result is computed.
 
+# %%
+import pandas as pd
+
+from lesion_audit import Page, recap, words
+
 # %% tags=["parameters"]
 study = "demo"
 
 # %%
-from itertools import groupby
-
-import pandas as pd
-
-from lesion_audit.base.privacy import masked_count
-from lesion_audit.report import show, words
-from lesion_audit.report.page import Page
-
 page = Page(study, "summary", globals())
 cohort, spec = page.cohort, page.spec
-
-
-def notes(kind):
-    return [note for step in page.earlier for note in step.notes(kind)]
-
-
-for note in notes("release"):  # for --strict
-    page.step.note("release", note)
+for note in page.notes("release"):
+    page.verdict(note["model"], note["verdict"])
 if not page.earlier:
     page.say("No page has been built yet. Run `make reports` first.")
 
@@ -49,7 +40,7 @@ KINDS = {
     "guarded_fusion": f"{start}, plus each answered field's evidence; a blank adds none.",
     "caen": "A backbone with attention, adaptive class costs and balancing augmentation.",
 }
-fitted = dict.fromkeys(note["name"] for note in notes("models"))
+fitted = dict.fromkeys(note["name"] for note in page.notes("models"))
 kinds = {name: KINDS.get(name, "Supplied by the study's authors.") for name in fitted}
 if kinds:
     page.table(pd.DataFrame(kinds.items(), columns=["model", "what it is"]), "The models.")
@@ -58,33 +49,19 @@ if kinds:
 # ## The verdict for each group
 
 # %%
-for note in notes("findings"):
+for note in page.notes("findings"):
     if note["lead"] and not note["figure"]:
         page.finding(note["text"], lead=True)
-for note in notes("tables"):
+for note in page.notes("tables"):
     page.table(pd.DataFrame(note["rows"]), note["caption"])
-if not notes("release"):
+if not page.notes("release"):
     page.say("No page of this study applies the release rule.")
 
 # %% [markdown]
 # ## The main findings
 
 # %%
-for step in page.earlier:
-    alt = {figure["name"]: figure["alt"] for figure in step.notes("figures")}
-    main = [finding for finding in step.notes("findings") if finding["figure"]]
-    if main:
-        show.heading(step.record["title"], link=step.page)
-    for figure, findings in groupby(main, lambda finding: finding["figure"]):
-        for finding in findings:
-            if finding["lead"]:  # only these go to the top of this page
-                page.finding(finding["text"])
-            else:
-                page.say(finding["text"], "finding")
-        if figure in alt:
-            show.image((step.shared / "figures" / f"{figure}.png").read_bytes(), alt[figure])
-    for caution in step.notes("cautions"):
-        page.say(caution["text"])
+recap.main_findings(page)
 
 # %% [markdown]
 # ## Model card and data card
@@ -101,27 +78,24 @@ def how_it_was_made(name):
     if name not in ("image", "kernel", "caen", "fusion_without_form"):
         made["fields"] = words.series(cohort.fields, most=40)
     made["tested"] = f"Out-of-fold in {spec.folds} folds, with {cohort.unit} kept whole."
+    decisions = {"caen": "The likeliest class."} | dict.fromkeys(spec.models, "The model's own.")
     by_prior = "The largest probability divided by its training prior."
-    return made | {"decision": "The likeliest class." if name == "caen" else by_prior}
+    return made | {"decision": decisions.get(name, by_prior)}
 
 
 # %%
-rows = cohort.rows
+HEADLINES = ["balanced_accuracy", "macro_auroc", "cancer_sensitivity", "cancer_specificity", "ece"]
+rows, audited = cohort.rows, None
 if spec.predictions or kinds:
     predictions = page.predictions()
-    name = page.audited(list(predictions))
-    rows = rows.loc[predictions[name].index]
-    metrics = [
-        "balanced_accuracy",
-        "macro_auroc",
-        "cancer_sensitivity",
-        "cancer_specificity",
-        "ece",
-    ]
-    scores = page.bootstrap().evaluate({name: predictions[name]}, metrics).table
-    card = {"model": name} | how_it_was_made(name)
-    card |= {words.metric_name(row["metric"]): words.interval(row) for _, row in scores.iterrows()}
-    page.table(pd.DataFrame(card.items(), columns=["item", "model card"]), "The audited model.")
+    audited = page.audited(list(predictions))
+    rows = rows.loc[predictions[audited].index]
+    scores = cohort.bootstrap().evaluate(predictions[audited], HEADLINES)
+    model_card = {"model": audited} | how_it_was_made(audited)
+    model_card |= {words.metric_name(score["metric"]): f"{score}" for score in scores}
+    page.table(
+        pd.DataFrame(model_card.items(), columns=["item", "model card"]), "The audited model."
+    )
 
 # %%
 full_names = spec.cohort.classes
@@ -130,25 +104,25 @@ page.introduce(
     f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}, diagnosed as "
     f"{classes}. Counted as cancer: {words.series(cohort.malignant)}. Brackets hold 95% intervals."
 )
-if kinds and name in kinds:
-    page.introduce(f"The audited model is {name}: {kinds[name][0].lower()}{kinds[name][1:]}")
+if kind := kinds.get(audited):
+    page.introduce(f"The audited model is {audited}: {kind[0].lower()}{kind[1:]}")
 
 
 # %%
 def tally(column):
     patients = rows["patient_id"].groupby(column, observed=False).nunique()
-    return "; ".join(f"{level} ({masked_count(count)})" for level, count in patients.items())
+    return "; ".join(f"{level} ({count:,})" for level, count in patients.items())
 
 
-card = {
+data_card = {
     "source": spec.credit or "Not stated.",
     "size": f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}",
     "left out": words.count(len(cohort.excluded), "rows"),
-    "classes": tally(rows["label"]),
+    "classes": tally(cohort.pooled(cohort.rows["label"], len(cohort.classes))[rows.index]),
     "cancer": words.series(cohort.malignant),
 } | {attribute: tally(groups[rows.index]) for attribute, groups in cohort.subgroups.items()}
 page.table(
-    pd.DataFrame(card.items(), columns=["item", "data card"]),
+    pd.DataFrame(data_card.items(), columns=["item", "data card"]),
     f"The cohort. Groups are counted in {cohort.unit}, and one may fall in several.",
 )
 
@@ -156,7 +130,7 @@ page.table(
 # ## Published figures beside ours
 
 # %%
-if published := notes("published"):
+if published := page.notes("published"):
     page.table(
         pd.DataFrame(published),
         "Intervals are uncorrected. Each page says how our protocol differs.",
@@ -185,7 +159,7 @@ else:
 #   evidence of clinical safety.
 
 # %%
-for caveat in [*cohort.caveats, *(note["text"] for note in notes("caveats")), *spec.limits]:
+for caveat in [*cohort.caveats, *(note["text"] for note in page.notes("caveats")), *spec.limits]:
     page.say(caveat)
 
 # %% [markdown]
@@ -209,17 +183,10 @@ TOPICS = {  # each with the tables that would answer it
     "Failures": "fusion_by_class degraded_photos confusion",
     "External test": "external",
 }
-
-
-def answered_in(tables):
-    for table in tables.split():
-        for step in page.earlier:
-            if (step.shared / "tables" / f"{table}.csv").exists():
-                return show.Link(step.page, step.record["title"].partition(":")[0])
-    return "not covered by this study"
-
-
-checklist = [(topic, answered_in(tables)) for topic, tables in TOPICS.items()]
+checklist = [
+    (topic, recap.link_to(page, tables.split()) or "not covered by this study")
+    for topic, tables in TOPICS.items()
+]
 checklist += [
     (topic, "only the authors can answer")
     for topic in (

@@ -44,6 +44,22 @@ def results(root, study, name):
     return pd.read_csv(path, keep_default_na=False, na_values=[""])
 
 
+def select(table, **wanted):
+    """The rows with these keys, of which there must be some, or a test could pass on none."""
+    for key, value in wanted.items():
+        table = table[
+            table[key.removesuffix("_")].isin(value if isinstance(value, list) else [value])
+        ]
+    assert len(table), f"no row has {wanted}"
+    return table
+
+
+def pick(table, **wanted):
+    rows = select(table, **wanted)
+    assert len(rows) == 1, f"{len(rows)} rows have {wanted}"
+    return rows.iloc[0]
+
+
 def random_predictions(rng, patients=60, classes="abc", decimals=1, skill=1.0):
     """Several images a patient, with scores rounded so that they tie."""
     patient = np.repeat(np.arange(patients), rng.integers(1, 4, patients))

@@ -4,13 +4,12 @@ from argparse import Namespace
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import random_predictions, results, run, spawn
+from conftest import pick, random_predictions, results, run, select, spawn
 from fairlearn.metrics import MetricFrame
 from sklearn import metrics as sk
 
 from lesion_audit.load import load_cohort
 from lesion_audit.run import runner
-from lesion_audit.stats.estimates import pick, select
 
 
 @pytest.fixture
@@ -60,7 +59,7 @@ def test_audit_agrees_with_fairlearn_and_never_imports_torch(tmp_path, table):
     output = process.communicate()[0]
     assert process.returncode == 3, output  # the tiny group cannot pass
 
-    found = results(tmp_path, "p", "subgroups")
+    found = pd.read_csv(tmp_path / "build/p/tables/subgroups.csv")
     is_cancer = {name: table[name].isin(["a", "b"]) for name in ("label", "predicted")}
     measures = {"cancer_sensitivity": sk.recall_score, "cancer_precision": sk.precision_score}
     bands = pd.cut(
@@ -73,12 +72,12 @@ def test_audit_agrees_with_fairlearn_and_never_imports_torch(tmp_path, table):
             y_pred=is_cancer["predicted"],
             sensitive_features=groups,
         )
-        for (group, metric), value in frame.by_group.drop("tiny", errors="ignore").stack().items():
+        for (group, metric), value in frame.by_group.stack().items():
             assert pick(found, attribute=groups.name, group=group, metric=metric)[
                 "estimate"
             ] == pytest.approx(value, abs=1e-6)
-    tiny = select(found, group="tiny")
-    assert len(tiny) and tiny[["estimate", "n_images", "n_patients"]].isna().all(axis=None)
+    tiny = select(results(tmp_path, "p", "subgroups"), group="tiny")
+    assert tiny[["estimate", "n_images", "n_patients"]].isna().all(axis=None)
 
 
 def test_strict_passes_a_good_model_and_says_rows_are_independent(tmp_path, table):

@@ -4,11 +4,10 @@ import re
 
 import pandas as pd
 import pytest
-from conftest import results, run
+from conftest import pick, results, run, select
 from sklearn.metrics import balanced_accuracy_score
 
 from lesion_audit.data import demo
-from lesion_audit.stats.estimates import pick, select
 
 
 @pytest.fixture

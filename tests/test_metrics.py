@@ -28,6 +28,7 @@ def by_scikit_learn(table, weight):
             "auroc": sk.roc_auc_score(actual, score, **w),
         }
         expected |= {("cancer_" * (name == "all") + m, name): v for m, v in found.items()}
+    expected |= {("class_share", c): np.average(y == c, weights=weight) for c in "abc"}
     expected["macro_auroc", "all"] = np.mean([expected["auroc", c] for c in "abc"])
     right, confidence = np.array(list("abc"))[p.argmax(axis=1)] == y, p.max(axis=1)
     bins = [(confidence > k / 15) & (confidence <= (k + 1) / 15) for k in range(15)]

@@ -6,7 +6,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 from lesion_audit.models import guard, reference
 from lesion_audit.models.cross_fitting import cross_fit, image_scores, one_hot
-from lesion_audit.models.fields import association, hide, named_blocks
+from lesion_audit.models.fields import association, hide
 from lesion_audit.models.kernel import KernelHead
 from lesion_audit.stats.metrics import point_scores
 
@@ -75,7 +75,7 @@ def test_the_guard_treats_blank_and_unknown_alike_and_as_no_evidence(demo_cohort
 
 
 def test_blocks_are_found_without_being_named(demo_cohort):
-    found = named_blocks(demo_cohort.blank, {})
+    found = demo_cohort.blocks
     assert found == {"questionnaire": ["smoker", "family_history", "diameter"]}
 
 
@@ -89,7 +89,7 @@ def test_association_agrees_with_scipy_when_its_correction_is_negligible():
 
 def test_a_fields_held_out_evidence_equals_refitting_without_the_patient(demo_cohort, monkeypatch):
     monkeypatch.setattr(guard, "GROUPS_AT_ONCE", 100)
-    answers, truth = demo_cohort.fields["bleeds"], one_hot(demo_cohort)
+    answers, truth = demo_cohort.fields["bleeds"].astype(str), one_hot(demo_cohort)
     groups = demo_cohort.rows["group"].to_numpy()
     held_out = guard.FieldEvidence(answers, truth, 20).held_out(answers, truth, groups)
     for own in (groups == group for group in (0, 150, 777)):

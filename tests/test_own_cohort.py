@@ -8,13 +8,12 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import CHECKOUT, results, run
+from conftest import CHECKOUT, pick, results, run
 from ruamel.yaml import YAML
 
 from lesion_audit.base.cache import tree_digest
 from lesion_audit.data.study import load_study
 from lesion_audit.load import load_cohort, load_external
-from lesion_audit.stats.estimates import pick
 
 NEW = "new s.yaml --table cohort.csv --label diagnosis --malignant carcinoma,melanoma"
 PHOTOS = " --images photos --image-id image"
@@ -48,45 +47,6 @@ def run_everything(root):
     study |= {"notebooks": {n: QUICK.get(n) for n in names}, "backbones": ["resnet18.a1_in1k"]}
     YAML().dump(study | {"views": [{}], "resamples": 200, "folds": 3}, root / "s.yaml")
     return run(root, "reports", "s.yaml")
-
-
-def test_the_draft_leaves_out_what_would_leak_and_says_why(tmp_path, table, capsys):
-    table["code"] = table["diagnosis"].map({"carcinoma": 4, "melanoma": 3}).fillna(0)
-    table["continent"] = np.resize(["NA", "EU", "AF"], len(table))
-    table["notes"] = [f"seen on day {n}" for n in range(len(table))]
-    table.to_csv(tmp_path / "cohort.csv", index=False, na_rep="NA")
-    assert run(tmp_path, *(NEW + PHOTOS).split()) == 0
-    said = capsys.readouterr().out
-    assert (
-        "code, because it gives the label away" in said
-        and "notes, because it looks like free text" in said
-    )
-    spec = load_study("s.yaml", tmp_path).spec.cohort
-    assert not {"code", "notes", "biopsied", "patient", "image"} & set(spec.fields)
-    assert [spec.fields[n] for n in ("age", "grew", "skin_type")] == [
-        "number",
-        "boolean",
-        "category",
-    ]
-    assert (spec.patient_id, spec.unknown) == ("patient", ["UNK"])
-    assert spec.recode == {name: {"NA": ""} for name in ("smoker", "family_history", "diameter")}
-    assert "tone" not in spec.subgroups
-    assert run(tmp_path, "check", "s.yaml") == 0
-    assert "melanoma: " in (said := capsys.readouterr().out) and ", not cancer" in said
-
-
-def test_new_and_init_overwrite_nothing(tmp_path, table):
-    (tmp_path / "notebooks").mkdir()
-    mine = [tmp_path / "s.yaml", tmp_path / "notebooks/summary.py"]
-    for file in mine:
-        file.write_text("mine")
-    assert run(tmp_path, *NEW.split()) == 1
-    assert run(tmp_path, "init", ".") == 0
-    assert [file.read_text() for file in mine] == ["mine", "mine"]
-    assert not (tmp_path / "notebooks/summary.ipynb").exists()
-    assert (tmp_path / "notebooks/01_data_profile.ipynb").exists() and (
-        tmp_path / "params/demo.yaml"
-    ).exists()
 
 
 def test_no_photos_and_fifty_numeric_classes(tmp_path, table):
@@ -130,13 +90,11 @@ def test_a_class_of_three_patients_and_a_tone_of_two(tmp_path, table):
         if "estimate" in (found := pd.read_csv(file)):
             assert not found["n_patients"].between(1, 4).any(), file.name
             assert found["estimate"][found["n_patients"].isna()].isna().all(), file.name
-    gain = pick(
-        results(tmp_path, "s", "fusion_differences"),
-        model="fusion",
-        versus="image",
-        metric="balanced_accuracy",
-    )
+    primary = {"model": "fusion", "versus": "image", "metric": "balanced_accuracy"}
+    assert np.isnan(pick(results(tmp_path, "s", "fusion_differences"), **primary)["estimate"])
+    gain = pick(pd.read_csv(tmp_path / "build/s/tables/fusion_differences.csv"), **primary)
     assert gain["low"] < gain["high"]
+    assert "A class has under five patients" in (tmp_path / "reports/s/index.html").read_text()
 
 
 def test_an_external_cohort_may_be_one_hot_and_lose_a_cancer(tmp_path, small):

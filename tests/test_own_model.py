@@ -1,8 +1,6 @@
 import re
 
-from conftest import CHECKOUT, results, run
-
-from lesion_audit.stats.estimates import pick
+from conftest import CHECKOUT, pick, results, run
 
 
 def test_the_documented_model_runs_beside_ours(tmp_path, small):

@@ -1,13 +1,12 @@
 """Facts about the published data, which these tests know and the code does not."""
 
 import pytest
-from conftest import results, run, write_study
+from conftest import pick, results, run, select, write_study
 
 from lesion_audit.base.errors import AuditError
 from lesion_audit.data.photos import decode
 from lesion_audit.data.study import external_study, load_study
 from lesion_audit.load import load_cohort
-from lesion_audit.stats.estimates import pick, select
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +24,7 @@ def pad(workspace, data):
         "resamples": 1000,
         "notebooks": notebooks,
     }
-    study = write_study(workspace / "pad.yaml", extends="pad-ufes-20", **quick)
+    study = write_study(workspace / "pad.yaml", extends="pad-ufes-20", public=True, **quick)
     assert run(workspace, "reports", study, "--data", data) == 0
     return lambda name: results(workspace, "pad", name)
 
@@ -61,9 +60,9 @@ def test_a_blank_questionnaire_fools_fusion_and_not_the_guard(pad):
 
 
 def test_dark_skin_cannot_pass_on_eleven_photos(pad):
-    assert "passes" not in set(
-        select(pad("release"), group="V-VI", metric="cancer_sensitivity")["verdict"]
-    )
+    dark = select(pad("release"), group="V-VI", metric="cancer_sensitivity")
+    assert dark["n_images"].between(1, 11).all() and dark["estimate"].notna().all()
+    assert "passes" not in set(dark["verdict"])
 
 
 def test_fitzpatrick17k_and_its_overlap_with_pad_have_their_known_sizes(workspace, data):

@@ -12,12 +12,11 @@ import torch
 from conftest import results, run
 
 from lesion_audit.data import demo
-from lesion_audit.data.splits import first_only
 from lesion_audit.stats.metrics import point_scores
 from lesion_audit.vision import backbones, describing, features, tasks
-from lesion_audit.vision.caen import balanced_rows, fit_caen, out_of_fold
+from lesion_audit.vision.caen import balanced_rows, fit_caen
 from lesion_audit.vision.networks import Caen, TokenFusion
-from lesion_audit.vision.saliency import Explainer, hottest
+from lesion_audit.vision.saliency import Explainer
 from lesion_audit.vision.training import Job, Pictures, Schedule, Trained, train
 
 RESNET = "resnet18.a1_in1k"
@@ -127,24 +126,22 @@ def test_only_the_last_blocks_learn(name, first):
 
 def test_fine_tuning_moves_the_features_and_learns(demo_cohort):
     few = demo_cohort.sample(40, 0)
-    (fit,) = fit_caen(few, RESNET, first_only(few.folds), CAEN, False, epochs=4, blocks=2)
+    fits = fit_caen(few, RESNET, few.split(0, first_only=True), CAEN, False, epochs=4, blocks=2)
+    (fit,) = fits.fits
     frozen = fit.job.pictures.tokens[fit.job.test]
     assert 0.5 < np.corrcoef(frozen.ravel(), fit.trained.tuned_tokens.ravel())[0, 1] < 0.999
-    assert point_scores(out_of_fold(few, [fit])["caen", 0], ["macro_auroc"])["macro_auroc"] > 0.75
+    assert point_scores(fits.predict()["caen", 0], ["macro_auroc"])["macro_auroc"] > 0.75
 
 
 def test_grad_cam_falls_on_the_drawn_lesion(demo_cohort):
-    (fit,) = fit_caen(demo_cohort, RESNET, first_only(demo_cohort.folds), CAEN, False)
-    rows = demo_cohort.rows.iloc[fit.job.test[:24]]
+    fits = fit_caen(demo_cohort, RESNET, demo_cohort.split(0, first_only=True), CAEN, False)
+    rows = demo_cohort.rows[fits.folds == 0][:24]
     skin = demo_cohort.others["skin_type"][rows.index].astype(int)
     drawn = zip(rows["label"], skin, map(demo.photo_rng, rows["image_id"]), strict=True)
     lesions = np.stack([demo.draw(*each)[1] for each in drawn]).repeat(2, 1).repeat(2, 2)
-    explainer, pixels = (
-        Explainer(backbones.load_backbone(RESNET)),
-        demo_cohort.photos.pixels(rows["photo"]),
-    )
-    calls = explainer.probabilities(pixels, fit.trained).argmax(axis=1)
-    hot = hottest(explainer.maps(pixels, fit.trained, calls), 0.05)
+    pixels = demo_cohort.photos.pixels(rows["photo"])
+    maps = fits.grad_cam(rows.index, pixels, fits.probabilities(rows.index, pixels).argmax(axis=1))
+    hot = maps > np.quantile(maps, 0.95, axis=(1, 2), keepdims=True)
     assert lesions[hot].mean() > 4 * lesions.mean()
     # Not merely central: a photo's map suits its own lesion better than another photo's.
     assert lesions[hot].mean() > np.roll(lesions, 1, axis=0)[hot].mean() + 0.15

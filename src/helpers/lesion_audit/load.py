@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from lesion_audit.base.cache import ArrayStore, digest, file_digest, package_digest
+from lesion_audit.base.cache import ArrayStore, code_digest, digest, file_digest, rebuilding
 from lesion_audit.base.errors import AuditError, require
 from lesion_audit.data import parsing
-from lesion_audit.data.cohort import Cohort
+from lesion_audit.data.cohort import FRAMES, Cohort
 from lesion_audit.data.loading import read_cohort
 from lesion_audit.data.splits import components, linked_groups
 from lesion_audit.data.study import Study, external_study, load_study
+from lesion_audit.vision.recipe import FEATURE_CODE
 
 NEIGHBOURS = 10
 
@@ -24,7 +25,11 @@ def load_cohort(study: str | Path | Study, data: str | Path | None = None) -> Co
     cohort = load_cohort("pad-ufes-20", data="data")
     """
     study = study if isinstance(study, Study) else open_study(study, data)
-    cohort, spec = read_cohort(study), study.spec.cohort
+    return rebuilding(lambda: _linked(read_cohort(study)))
+
+
+def _linked(cohort: Cohort) -> Cohort:
+    spec = cohort.study.spec.cohort
     if not spec.near_duplicates:
         return cohort
     rows = cohort.rows.copy()
@@ -51,7 +56,7 @@ def neighbours(cohort: Cohort) -> pd.DataFrame:
     if not spec:
         raise AuditError("Add `near_duplicates: {}` to the study file's cohort first.")
     weights = study.weights.get(spec.backbone)
-    code = package_digest("load.py", "vision/features.py", "vision/backbones.py")
+    code = digest(code_digest(_search), NEIGHBOURS, FEATURE_CODE)
     key = digest(list(cohort.rows["photo"]), spec.backbone, weights and file_digest(weights), code)
     # Kept, so that a page which only reads predictions need not load a network.
     store = ArrayStore(study.cache / "neighbours.sqlite")
@@ -104,10 +109,16 @@ def load_external(cohort: Cohort) -> Cohort:
     for theirs, ours in spec.fields.items():
         column = other.fields[theirs]
         if isinstance(kind := fields[ours].dtype, pd.CategoricalDtype):
-            spelling = {parsing.canonical(level): level for level in kind.categories}
+            spelling = {parsing.canonical(str(level)): level for level in kind.categories}
             # A value that training never saw can only be treated as missing.
-            column = column.astype(object).map(parsing.canonical, na_action="ignore").map(spelling)
+            column = (
+                column.astype(object)
+                .map(lambda v: parsing.canonical(str(v)), na_action="ignore")
+                .map(spelling)
+            )
         fields[ours] = column.astype(kind)
     other = replace(other, rows=rows, fields=fields)
     ours, theirs = (each["photo"].str.split("+").explode() for each in (cohort.rows, rows))
-    return other.subset(~theirs.isin(ours).groupby(level=0).any())
+    other = other.subset(~theirs.isin(ours).groupby(level=0).any())
+    index = other.rows.index + cohort.rows.index.max() + 1  # so that the two can be stacked
+    return replace(other, **{name: getattr(other, name).set_axis(index) for name in FRAMES})

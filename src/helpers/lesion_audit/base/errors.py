@@ -5,7 +5,13 @@ from difflib import get_close_matches
 
 
 class AuditError(Exception):
-    """A problem that the user can fix. The command prints it without a traceback."""
+    """A problem that the user can fix. The command prints it without a traceback.
+
+    raise AuditError("Under 50 records have no blank. Name fewer fields.")
+    """
+
+    def _render_traceback_(self) -> list[str]:  # what IPython shows in place of one
+        return [f"AuditError: {self}"]
 
 
 def refuse(problems: list[str]) -> None:

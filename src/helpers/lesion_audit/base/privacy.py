@@ -1,39 +1,154 @@
-"""Keep small groups of patients out of shared reports."""
+"""The one rule that keeps the diagnoses and calls of a few patients out of shared reports.
 
+Groups are merged until each side of each (cancer, and not) has no patients or at least five. A
+finer table is shown only if that holds for all its cells, since totals give back a blanked one.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
 import pandas as pd
 
+from lesion_audit.base.words import count, series
+
 FEWEST_PATIENTS = 5
+NOT_RECORDED = "not recorded"
+FINER_TABLES = (
+    "Some finer tables, and the means made from them, are withheld: a cell would hold one to four "
+    "patients. The study's owner has them in full."
+)
 
 
-def pool_rare(levels: pd.Series, patients: pd.Series, most: int = 12) -> pd.Series:
-    """Merge the rarest levels until `most` are left and each has FEWEST_PATIENTS.
+def as_set(codes: np.ndarray, size: int) -> int:
+    """Whole numbers under `size` as the bits of one integer: quick to join and to count."""
+    present = np.zeros(size, dtype=bool)
+    present[codes] = True
+    return int.from_bytes(np.packbits(present).tobytes())
 
-    Merging rather than hiding them means that subtracting from a total reveals nothing.
+
+@dataclass(frozen=True)
+class Privacy:
+    """What may be shown: everything, until there is somebody to `tell` what was withheld."""
+
+    tell: Callable[[str], None] | None = None
+    untested: Mapping[str, list[str]] = field(default_factory=dict)  # groups merged away
+
+    def allows(self, patients: pd.Series, *columns: pd.Series) -> bool:
+        """Whether each cell of the columns' crossing has no patients, or enough of them."""
+        if self.tell is None:
+            return True
+        cells = [np.zeros(len(patients)), *(pd.factorize(column)[0] for column in columns)]
+        sizes = pd.Series(pd.factorize(patients)[0]).groupby(cells).nunique()
+        if (sizes < FEWEST_PATIENTS).any():
+            self.tell(FINER_TABLES)
+            return False
+        return True
+
+
+@dataclass(frozen=True)
+class Group:
+    members: tuple[int, ...]  # places among the column's categories
+    sides: tuple[int, ...]  # the set of its patients on each side
+
+    def __or__(self, other: "Group") -> "Group":
+        sides = zip(self.sides, other.sides, strict=True)
+        return Group(tuple(sorted(self.members + other.members)), tuple(a | b for a, b in sides))
+
+    @property
+    def size(self) -> int:
+        return sum(side.bit_count() for side in self.sides)
+
+    def thin_sides(self, shown: Sequence["Group"]) -> list[int]:
+        """The sides with too few patients, or with too few that a group already shown lacks."""
+        return [
+            place
+            for place, side in enumerate(self.sides)
+            if any(
+                0 < (side ^ other).bit_count() < FEWEST_PATIENTS
+                for other in [0, *(group.sides[place] for group in shown)]
+            )
+        ]
+
+
+def settle(
+    columns: pd.DataFrame, patients: pd.Series, cancer: pd.Series, ordered: Sequence[str] = ()
+) -> tuple[pd.DataFrame, dict[str, list[str]]]:
+    """Categorical columns with their small groups merged, and those groups' names.
+
+    A group of an `ordered` column joins a neighbour. Where most patients are in tiny groups the
+    column may hold their names, so none is repeated.
     """
-    sizes = patients.groupby(levels, observed=True).nunique()
-    rarest = list(sizes.sort_values(kind="stable").index)
-    if len(rarest) <= most and sizes.min() >= FEWEST_PATIENTS:
-        return levels.astype(pd.CategoricalDtype(sizes.index.astype(object)))
-    count = max(int((sizes < FEWEST_PATIENTS).sum()), len(rarest) - most + 1)
-    while count < len(rarest) and patients[levels.isin(rarest[:count])].nunique() < FEWEST_PATIENTS:
-        count += 1
-    is_merged = sizes.index.isin(rarest[:count])
-    merged, kept = list(sizes.index[is_merged]), list(sizes.index[~is_merged])
-    name = " or ".join(map(str, merged)) if count <= 3 else f"{count} rarer values"
-    pooled = levels.astype(object).mask(levels.isin(merged), name)
-    return pooled.astype(pd.CategoricalDtype(list(dict.fromkeys([*kept, name]))))
+    patient, people = pd.factorize(patients)
+    settled, untested, shown = columns.copy(), {}, list[Group]()
+    for name, column in columns.items():
+        values, code = list(map(str, column.cat.categories)), column.cat.codes.to_numpy()
+        groups = [
+            Group(
+                (n,),
+                tuple(as_set(patient[(code == n) & s], len(people)) for s in (cancer, ~cancer)),
+            )
+            for n in range(len(values))
+        ]
+        small = [values[group.members[0]] for group in groups if group.thin_sides(shown)]
+        tiny = {g.members[0]: g.size for g in groups if 0 < g.size < FEWEST_PATIENTS}
+        named = name in ordered or sum(tiny.values()) <= len(people) / 2
+        groups = _merged(groups, shown, values, name in ordered)
+        shown += groups
+        if small:
+            settled[name] = regrouped(
+                column, [group.members for group in groups], () if named else tiny
+            )
+            untested[name] = small if named else [f"{len(small)} small groups"]
+    return settled, untested
 
 
-def masked_count(patients: int) -> str:
-    return f"<{FEWEST_PATIENTS}" if 0 < patients < FEWEST_PATIENTS else f"{patients:,}"
+def _merged(
+    groups: list[Group], shown: list[Group], values: list[str], ordered: bool
+) -> list[Group]:
+    groups = list(groups)
+    while small := {group: thin for group in groups if (thin := group.thin_sides(shown))}:
+        least = min(small, key=lambda group: group.size)
+        if not (others := [group for group in groups if group != least and group.size]):
+            break
+        drawbacks = {
+            other: (
+                not any(other.sides[side] for side in small[least]),
+                values[other.members[0]] == NOT_RECORDED,
+                min(abs(a - b) for a in least.members for b in other.members) if ordered else 0,
+                other not in small,
+                other.size,
+            )
+            for other in others
+        }
+        partner = min(drawbacks, key=drawbacks.__getitem__)
+        groups = [least | partner, *(group for group in groups if group not in (least, partner))]
+    return sorted(groups, key=lambda group: group.members)
 
 
-def without_small_counts(table: pd.DataFrame) -> pd.DataFrame:
-    """Small counts left empty: beside a class and a group, a count of one is a diagnosis."""
-    if "n_patients" not in table:
-        return table
-    few = table["n_patients"].between(1, FEWEST_PATIENTS - 1)
-    if "estimate" in table:  # the counts of a withheld estimate may be the rest of a small one
-        few |= table["estimate"].isna() & (table["n_patients"] > 0)
-    counts = table.filter(["n_images", "n_patients"])
-    return table.assign(**{name: count.astype("Int64").mask(few) for name, count in counts.items()})
+def regrouped(
+    column: pd.Series, groups: Sequence[Sequence[int]], unnamed: Collection[int]
+) -> pd.Series:
+    """A categorical column with each group of its categories, given by their places, as one."""
+    values, names, place = (
+        column.cat.categories,
+        list[str](),
+        np.empty(len(column.cat.categories) + 1, int),
+    )
+    place[-1] = -1  # a blank stays one
+    for members in groups:
+        name = " or ".join(str(values[member]) for member in members)
+        if len(members) > 3 or any(member in unnamed for member in members):
+            name = count(len(members), "other values")
+        place[list(members)] = len(names)
+        names.append(f"{name} ({len(names) + 1})" if name in names else name)
+    return pd.Series(
+        pd.Categorical.from_codes(place[column.cat.codes], names), column.index, name=column.name
+    )
+
+
+def merger_note(attribute: str, small: Sequence[str]) -> str:
+    return (
+        f"Too small to show, and so untested: {attribute} {series(small)}. Their patients are "
+        "counted with another group."
+    )

@@ -46,7 +46,9 @@ class JoinedTable:
             sheet.cells = sheet.cells.rename(columns={n: sheet._own(n) for n in twice})
         for join in spec.join:
             other = read_table(folder / join.table, [join.key], needed)
-            used = [n for n in other if n in needed or (every_column and n not in sheet.cells)]
+            settled = other.groupby(image_keys(other[join.key])).nunique().max() == 1
+            spare = other.columns[settled].difference(sheet.cells.columns) if every_column else []
+            used = [name for name in other if name in needed or name in spare]
             sheet._join(Path(join.table), other, join, [name for name in used if name != join.key])
         require([*spec.columns, *map(sheet.predictions_in, predictions)], sheet.cells, "column")
         return sheet

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from lesion_audit.base.errors import AuditError, listing, refuse
+from lesion_audit.base.privacy import NOT_RECORDED
 from lesion_audit.data import advice, demo, ids, parsing
-from lesion_audit.data.cohort import NOT_RECORDED, UNKNOWN, Cohort
+from lesion_audit.data.cohort import UNKNOWN, Cohort
 from lesion_audit.data.doubts import doubts
 from lesion_audit.data.imported import model_names, read_imported
 from lesion_audit.data.joined_table import JoinedTable
@@ -38,7 +39,7 @@ def read_cohort(study: Study) -> Cohort:
         demo.ensure(study.folder)
     if not study.has_data:
         raise AuditError(f"{study.name}: {study.how_to_get_data()}")
-    sheet = JoinedTable.of_files(study.folder, spec, given.columns if given else [])
+    sheet = JoinedTable.of_files(study.folder, spec, given.columns if given else [], not given)
     return cohort_of_sheet(study, sheet)
 
 
@@ -176,7 +177,12 @@ def _field(column: pd.Series, unknown: pd.Series, kind: Kind) -> pd.Series:
         "this is how we write unknown",
         f"If it means that, give {advice.setting('unknown', [UNKNOWN])}; if not, recode it.",
     )
-    return _as_category(read.mask(unknown, UNKNOWN))
+    levels = _as_category(read.mask(unknown, UNKNOWN))
+    return (
+        levels.cat.rename_categories({"True": True, "False": False})
+        if kind == "boolean"
+        else levels
+    )
 
 
 def _as_category(column: pd.Series) -> pd.Series:

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from lesion_audit.base.errors import AuditError
 
+TRAINING, VALIDATION = -1, -2  # in place of a fold's number, for rows that are never tested
 MANY_GROUPS = 10_000  # scikit-learn weighs every group against every fold, which is slow past this
 
 
@@ -49,9 +50,20 @@ def stratified_folds(labels: pd.Series, groups: pd.Series, folds: int, seed: int
     return pd.Series(fold, labels.index, name="fold")
 
 
-def first_only(folds: pd.Series) -> pd.Series:
-    """One held-out fold. Rows numbered -1 always train and are never tested."""
-    return folds.where(folds == 0, -1)
+def held_out(labels: pd.Series, share: float, seed: int) -> pd.Series:
+    """Rows drawn at random: a `share` to test on (fold 0), as many to validate on, and the rest."""
+    from sklearn.model_selection import train_test_split
+
+    codes, rest = labels.cat.codes.to_numpy(), np.arange(len(labels))
+    fold, size = (
+        np.full(len(labels), TRAINING),
+        max(round(share * len(labels)), len(labels.cat.categories)),
+    )
+    for number in (0, VALIDATION):
+        strata = codes[rest] if np.unique_counts(codes[rest]).counts.min() > 1 else None
+        rest, part = train_test_split(rest, test_size=size, stratify=strata, random_state=seed)
+        fold[part] = number
+    return pd.Series(fold, labels.index, name="fold")
 
 
 def tested(folds: pd.Series) -> list[int]:

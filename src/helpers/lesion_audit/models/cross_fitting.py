@@ -1,8 +1,8 @@
 """Out-of-fold fitting, and the predictions table that every model ends in."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypeAlias
 
 import joblib
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from lesion_audit.base.cache import ArrayStore, code_digest, digest
+from lesion_audit.base.errors import require
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.splits import tested
 from lesion_audit.models import kernel
@@ -20,22 +21,24 @@ ROWS_AT_ONCE = 30_000
 KERNEL_CODE = code_digest(kernel)
 # Image columns: the same in every fold (features), or a frame a fold (a fitted head's scores).
 Photo: TypeAlias = pd.DataFrame | Mapping[int, pd.DataFrame]
+# The largest probability over its training prior; the largest; or what the model's `predict` says.
+Decision: TypeAlias = Literal["prior", "likeliest", "own"]
 
 
 def predictions_table(
-    cohort: Cohort, rows: pd.Index, fold: int, probabilities: np.ndarray, prior: np.ndarray
+    cohort: Cohort,
+    rows: pd.Index,
+    fold: int | np.ndarray,
+    probabilities: np.ndarray,
+    prior: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """The decision is the largest probability divided by its training prior."""
+    """The call is the likeliest class; given a training `prior`, after dividing by that."""
     table = cohort.rows.loc[rows, ["image_id", "patient_id", "label"]]
     table.insert(2, "fold", fold)
-    call = (probabilities / np.where(prior > 0, prior, np.inf)).argmax(axis=1)
-    table["predicted"] = pd.Categorical.from_codes(call, dtype=table["label"].dtype)
+    support = probabilities if prior is None else probabilities / np.where(prior > 0, prior, np.inf)
+    table["predicted"] = pd.Categorical.from_codes(support.argmax(1), dtype=table["label"].dtype)
     columns = [f"p_{name}" for name in cohort.classes]
     return pd.concat([table, pd.DataFrame(probabilities, rows, columns)], axis=1)
-
-
-def cancer_probability(table: pd.DataFrame, malignant: Sequence[str]) -> pd.Series:
-    return table[[f"p_{name}" for name in malignant]].sum(axis=1)
 
 
 def one_hot(cohort: Cohort) -> np.ndarray:
@@ -49,6 +52,8 @@ def image_scores(
 
     Test rows are scored by the head of that fold's training rows. Each training row is scored
     without its own patient, so no row's score has seen its label.
+
+    fit = cross_fit(cohort, logistic(), image_scores(cohort, image_features(cohort)))
     """
     folds = cohort.folds if folds is None else folds
     features, truth = features.loc[cohort.rows.index], one_hot(cohort)
@@ -80,22 +85,35 @@ class CrossFit:
     fields: pd.DataFrame
     fits: dict[int, Any]
     priors: dict[int, np.ndarray]
+    decision: Decision
 
     def predict(self, fields: pd.DataFrame | None = None) -> pd.DataFrame:
         """Predictions in the order of `fields`, which may alter, drop or repeat rows."""
         fields = self.fields if fields is None else fields[self.fields.columns]
         tables, places = [], []
-        for fold, fit in self.fits.items():
+        for fold in self.fits:
             place = np.flatnonzero(self.folds[fields.index] == fold)
             if len(place):
-                inputs = _inputs(fields.iloc[place], self.photo, fold)
-                scored = pd.DataFrame(fit.predict_proba(inputs), columns=fit.classes_)
-                # A class too rare to be in these training rows gets no probability.
-                p = scored.reindex(columns=self.cohort.classes, fill_value=0).to_numpy(float)
-                rows = fields.index[place]
-                tables.append(predictions_table(self.cohort, rows, fold, p, self.priors[fold]))
+                tables.append(self._predict_fold(fold, fields.iloc[place]))
                 places.append(place)
         return pd.concat(tables).iloc[np.argsort(np.concatenate(places))]
+
+    def _predict_fold(self, fold: int, fields: pd.DataFrame) -> pd.DataFrame:
+        fit, inputs = self.fits[fold], _inputs(fields, self.photo, fold)
+        scored = pd.DataFrame(fit.predict_proba(inputs), columns=fit.classes_)
+        # A class too rare to be in these training rows gets no probability.
+        p = scored.reindex(columns=self.cohort.classes, fill_value=0).to_numpy(float)
+        prior = self.priors[fold] if self.decision == "prior" else None
+        table = predictions_table(self.cohort, fields.index, fold, p, prior)
+        if self.decision == "own":
+            calls = np.ravel(fit.predict(inputs)).astype(str)
+            require(np.unique(calls), self.cohort.classes, "class")
+            table["predicted"] = pd.Categorical(calls, dtype=table["label"].dtype)
+        return table
+
+    def with_photo(self, photo: Photo) -> Self:
+        """The same fits, to be shown other image columns."""
+        return replace(self, photo=photo)
 
     def predict_each(self, versions: Mapping[Any, pd.DataFrame]) -> dict[Any, pd.DataFrame]:
         """`predict` for many versions of the fields, several to a call, which is much quicker."""
@@ -113,13 +131,16 @@ def cross_fit(
     model: Any,
     photo: Photo | None = None,
     fields: pd.DataFrame | None = None,
+    decision: Decision = "prior",
     *,
     folds: pd.Series | None = None,
-    balanced: bool = False,
+    fit_with: Mapping[str, pd.Series] = {},
 ) -> CrossFit:
-    """Fit `model` on each fold's training rows. A `fit` that takes `groups` is given them.
+    """Fit `model` on each fold's training rows, whose `fit_with` columns go to its `fit`.
 
-    Say `balanced` of a model trained with equal class weights: its prior is then uniform.
+    So do their patients' numbers, if it takes `groups`.
+
+    predictions = cross_fit(cohort, logistic(), fields=cohort.fields).predict()
     """
     folds = cohort.folds if folds is None else folds
     fields = cohort.fields[[]] if fields is None else fields
@@ -128,15 +149,17 @@ def cross_fit(
         train = (folds != fold).to_numpy()
         rows = cohort.rows[train]
         extra = {"groups": rows["group"].to_numpy()} if has_fit_parameter(model, "groups") else {}
+        extra |= {name: column[train].reset_index(drop=True) for name, column in fit_with.items()}
         fits[fold] = clone(model, safe=False)
         fits[fold].fit(_inputs(fields[train], photo, fold), rows["label"].to_numpy(str), **extra)
-        prior = one_hot(cohort)[train].mean(axis=0)
-        priors[fold] = np.sign(prior) if balanced else prior
-    return CrossFit(cohort, folds, photo, fields, fits, priors)
+        priors[fold] = one_hot(cohort)[train].mean(axis=0)
+    return CrossFit(cohort, folds, photo, fields, fits, priors, decision)
 
 
 def _inputs(fields: pd.DataFrame, photo: Photo | None, fold: int) -> pd.DataFrame:
-    parts = [fields]
+    # Encoders refuse booleans that stand beside the unknown marker.
+    as_text = {n: c.cat.rename_categories(str) for n, c in fields.items() if c.dtype == "category"}
+    parts = [pd.DataFrame(dict(fields.items()) | as_text, fields.index)]
     if photo is not None:
         parts.append((photo if isinstance(photo, pd.DataFrame) else photo[fold]).loc[fields.index])
     return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)

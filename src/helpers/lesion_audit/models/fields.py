@@ -7,7 +7,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from lesion_audit.data.cohort import UNKNOWN
+from lesion_audit.base.errors import require
 from lesion_audit.data.schema import MOST_LEVELS
 
 IMAGE_PREFIX = "image:"
@@ -29,45 +29,21 @@ def encoder() -> ColumnTransformer:
     )
 
 
-def known(fields: pd.DataFrame) -> pd.DataFrame:
-    """Where a field holds a real answer: neither blank nor unknown."""
-    return fields.notna() & (fields != UNKNOWN)
+def hide_at_random(fields: pd.DataFrame, share: float, rng: np.random.Generator) -> pd.DataFrame:
+    """Blank each cell independently.
 
-
-def hide_at_random(
-    fields: pd.DataFrame, share: float | np.ndarray, rng: np.random.Generator
-) -> pd.DataFrame:
-    """Blank each cell independently. `share` may give each row a chance of its own."""
-    return fields.mask(rng.random(fields.shape) < np.reshape(share, (-1, 1)))
+    hide_at_random(cohort.fields, 0.3, np.random.default_rng(0))
+    """
+    return fields.mask(rng.random(fields.shape) < share)
 
 
 def hide(fields: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """Blank these fields in every row."""
+    """Blank these fields in every row.
+
+    fit.predict(hide(cohort.fields, ["age", "sex"]))
+    """
+    require(names, fields, "field")
     return fields.mask(np.broadcast_to(fields.columns.isin(names), fields.shape))
-
-
-def blank_blocks(blank: pd.DataFrame, least_share: float = 0.02) -> list[list[str]]:
-    """Sets of fields that are nearly always blank together, largest first."""
-    blocks: list[list[str]] = []
-    for name in blank.columns[blank.mean() >= least_share]:
-        for block in blocks:
-            first = blank[block[0]]
-            if (first & blank[name]).sum() >= 0.9 * (first | blank[name]).sum():
-                block.append(name)
-                break
-        else:
-            blocks.append([name])
-    return sorted((block for block in blocks if len(block) > 1), key=len, reverse=True)
-
-
-def named_blocks(blank: pd.DataFrame, named: dict[str, list[str]]) -> dict[str, list[str]]:
-    """The study file's blocks, then any others that the data show."""
-    blocks = dict(named)
-    for found in blank_blocks(blank):
-        if not any(set(found) <= set(members) for members in named.values()):
-            name = f"form {len(blocks) + 1}" if blocks else "questionnaire"
-            blocks[name] = found
-    return blocks
 
 
 def in_bins(column: pd.Series, bins: int, reference: pd.Series | None = None) -> pd.Series:
@@ -80,7 +56,10 @@ def in_bins(column: pd.Series, bins: int, reference: pd.Series | None = None) ->
 
 
 def association(first: pd.Series, second: pd.Series) -> float:
-    """Cramer's V with Bergsma's bias correction, over the rows where both are filled in."""
+    """Cramer's V with Bergsma's bias correction, over the rows where both are filled in.
+
+    association(cohort.answers["age"], cohort.answers["sex"])
+    """
     codes = np.stack([pd.factorize(in_bins(each, 4))[0] for each in (first, second)])
     codes = np.stack([pd.factorize(row)[0] for row in codes[:, (codes >= 0).all(axis=0)]])
     rows, levels = codes.shape[1], codes.max(axis=1, initial=0) + 1

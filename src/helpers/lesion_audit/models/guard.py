@@ -8,8 +8,9 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
+from lesion_audit.data.cohort import UNKNOWN
 from lesion_audit.data.schema import MOST_LEVELS
-from lesion_audit.models.fields import field_names, known
+from lesion_audit.models.fields import field_names
 
 RANK_POINTS = np.linspace(0, 1, 21)
 RANK_BANDWIDTH = 0.06
@@ -110,4 +111,4 @@ class GuardedFusion(ClassifierMixin, BaseEstimator):
 
 def _split(inputs: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     fields = inputs[field_names(inputs)]
-    return fields.where(known(fields)), inputs.drop(columns=fields.columns)
+    return fields.mask(fields == UNKNOWN), inputs.drop(columns=fields.columns)

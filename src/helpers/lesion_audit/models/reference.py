@@ -11,13 +11,16 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from lesion_audit.base.errors import AuditError
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.study import Study
-from lesion_audit.models.cross_fitting import Photo, image_scores
+from lesion_audit.models.cross_fitting import Decision, Photo, image_scores
 from lesion_audit.models.fields import encoder
 from lesion_audit.models.guard import GuardedFusion
 
 
 def logistic(C: float = 0.3, class_weight: str | None = None) -> Pipeline:
-    """Logistic regression on whatever it is given: fields, image columns or both."""
+    """Logistic regression on whatever it is given: fields, image columns or both.
+
+    fit = cross_fit(cohort, logistic(), fields=cohort.fields)
+    """
     return make_pipeline(
         encoder(), LogisticRegression(C=C, class_weight=class_weight, max_iter=2000)
     )
@@ -32,12 +35,17 @@ class Arm(NamedTuple):
     model: Any
     photo: Photo | None
     fields: pd.DataFrame | None
+    decision: Decision = "prior"
 
 
 def usual_arms(
     cohort: Cohort, features: pd.DataFrame | None, folds: pd.Series, grouped: bool = True
 ) -> dict[str, Arm]:
-    """Those of the usual models that the cohort can feed, and the study file's own."""
+    """Those of the usual models that the cohort can feed, and the study file's own.
+
+    arms = usual_arms(cohort, image_features(cohort), cohort.folds)
+    fits = {name: cross_fit(cohort, *arm) for name, arm in arms.items()}
+    """
     fields = cohort.fields if "fields" in cohort.supports else None
     scores = None if features is None else image_scores(cohort, features, folds, grouped)
     arms = {}
@@ -48,7 +56,10 @@ def usual_arms(
         if scores is not None:
             arms["fusion"] = Arm(logistic(), scores, fields)
         arms["guarded_fusion"] = Arm(guarded_fusion(), scores, fields)
-    return arms | {n: Arm(own, features, fields) for n, own in own_models(cohort.study).items()}
+    for name, own in own_models(cohort.study).items():
+        # It may have weighted its classes or tuned a threshold, which the prior would do again.
+        arms[name] = Arm(own, features, fields, "own" if hasattr(own, "predict") else "likeliest")
+    return arms
 
 
 def own_models(study: Study) -> dict[str, Any]:

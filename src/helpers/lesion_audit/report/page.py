@@ -3,49 +3,60 @@
 import json
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lesion_audit.base import words
 from lesion_audit.base.errors import AuditError, require
-from lesion_audit.base.privacy import without_small_counts
+from lesion_audit.base.privacy import merger_note
 from lesion_audit.data.cohort import Cohort
-from lesion_audit.data.study import load_study
+from lesion_audit.data.study import available, load_study
 from lesion_audit.data.table_files import read_csv, write_csv
-from lesion_audit.load import load_cohort
-from lesion_audit.report import plots, show
+from lesion_audit.load import load_cohort, load_external, open_study
+from lesion_audit.report import parameters, show
 from lesion_audit.report.steps import RUN_VARIABLE, Step
-from lesion_audit.stats.bootstrap import Bootstrap
+from lesion_audit.stats.drawing import STYLE
+from lesion_audit.stats.estimate import WITHHELD, Estimate
+from lesion_audit.stats.estimate_table import Estimates, worded
 
-KEYS = ["image_id", "patient_id", "label", "predicted", "model", "class", "attribute", "group"]
+KEYS = ["image_id", "patient_id", "label", "predicted"]
+RARE_CLASS = (
+    "A class has under five patients, so results by class, balanced accuracy among them, are "
+    "withheld. To show them, merge that class with another under cohort.recode in the study file."
+)
 
 
 class Page:
-    """Under `lesion-audit reports` results go to the build; in JupyterLab, to a scratch folder."""
+    """A notebook's results: under `lesion-audit reports` for the report, otherwise for scratch.
 
-    def __init__(self, study: str, notebook: str, parameters: Mapping[str, Any]) -> None:
-        plots.use_style()
-        self._expected_inputs = None
-        if run := os.environ.get(RUN_VARIABLE):
-            given = json.loads(run)
-            data = given["data"] and Path(given["data"])
-            self.study = load_study(given["file"], Path(given["root"]), data, given["scheduler"])
-            self._expected_inputs = given["inputs"]
-            self.step = Step(Path(given["step"]))
-            self.earlier = [Step(Path(folder)) for folder in given["earlier"]]
+    page = Page(study, "05_subgroup_breakdown", globals())
+    page.finding(f"The cohort has {len(page.cohort):,} images.")
+    """
+
+    def __init__(self, study: str, notebook: str, values: Mapping[str, Any]) -> None:
+        plt.rcParams.update(STYLE)
+        self._run = json.loads(os.environ.get(RUN_VARIABLE, "{}"))
+        self._mergers: dict[str, str] = {}
+        if run := self._run:
+            data = run["data"] and Path(run["data"])
+            self.study = load_study(run["file"], Path(run["root"]), data, run["scheduler"])
+            self.step = Step(Path(run["step"]))
+            self.earlier = [Step(Path(folder)) for folder in run["earlier"]]
         else:
-            self._open_in_lab(study, notebook, parameters)
+            self._open_in_lab(study, notebook, values)
         self.spec = self.study.spec
 
-    def _open_in_lab(self, study: str, notebook: str, parameters: Mapping[str, Any]) -> None:
-        root = Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
-        data = os.environ.get("DATA")
-        self.study = load_study(study, root, root / data if data else None)
+    def _open_in_lab(self, study: str, notebook: str, values: Mapping[str, Any]) -> None:
+        self.study = open_study(study)
+        if source := available("notebooks", "*.py", self.study.root).get(notebook):
+            parameters.check(source, values, self.study.spec)
         self.step = Step(self.study.build / "scratch" / notebook)
         shutil.rmtree(self.step.folder, ignore_errors=True)
         self.step.folder.mkdir(parents=True)
@@ -55,101 +66,49 @@ class Page:
         if self.study.spec.synthetic:
             show.text("Synthetic data: these results describe no real patient.")
         for name, value in self.study.spec.notebooks.get(notebook, {}).items():
-            if parameters.get(name) != value:
-                here = parameters.get(name)
+            if (here := values.get(name)) != value:
                 show.text(f"The study file sets {name} = {value!r}; this notebook has {here!r}.")
+
+    # What the notebook reads
 
     @cached_property
     def cohort(self) -> Cohort:
         cohort = load_cohort(self.study)
-        if self._expected_inputs not in (None, cohort.inputs_digest):
+        if self._run and self._run["inputs"] != cohort.inputs_digest:
             raise AuditError("The study file or the data changed during the run. Run it again.")
-        return cohort
+        return self._as_published(cohort)
 
-    def bootstrap(self, cohort: Cohort | None = None) -> Bootstrap:
-        cohort = self.cohort if cohort is None else cohort
-        patients = cohort.rows["patient_id"]
-        return Bootstrap(patients, self.cohort.malignant, self.cohort.resamples, self.spec.seed)
+    @cached_property
+    def external(self) -> Cohort:
+        """The second cohort, with our labels, fields and definition of cancer."""
+        return self._as_published(load_external(self.cohort))
 
-    say = staticmethod(show.text)
-    source = staticmethod(show.source)
+    def _as_published(self, cohort: Cohort) -> Cohort:
+        """The privacy rule is applied here, before anything is computed. The owner sees all."""
+        if not self._run or self._run.get("full"):
+            return cohort
+        shared = cohort.for_sharing(self._withhold)
+        for attribute, small in shared.privacy.untested.items():
+            merged = set(shared.subgroups[attribute]) - set(cohort.subgroups[attribute])
+            self._mergers |= dict.fromkeys(merged, merger_note(attribute, small))
+        if len(cohort.classes) > 2 and not shared.may_show(cohort.rows["label"]):
+            self._withhold(RARE_CLASS)
+        return shared
 
-    def introduce(self, text: str) -> None:
-        """What a reader must know first; the page puts it above the findings."""
-        self.step.note("introduction", {"text": text})
+    def _withhold(self, text: str) -> None:
+        if {"text": text} not in self.step.notes("withheld"):
+            self.step.note("withheld", {"text": text})
 
-    def finding(self, text: str, figure: str | None = None, lead: bool = False) -> None:
-        """State a result here and at the top of the page, first if it is the `lead`.
-
-        The summary repeats leads, and findings that name their figure.
-        """
-        self.step.note("findings", {"text": text, "figure": figure, "lead": lead})
-        show.text(text, "finding")
-
-    def caution(self, text: str) -> None:
-        """A finding that later pages must repeat wherever they show ordinary fusion."""
-        self.step.note("cautions", {"text": text})
-        self.finding(text)
-
-    def caveat(self, text: str) -> None:
-        """A finding that the summary lists among the study's limits."""
-        self.step.note("caveats", {"text": text})
-        self.finding(text)
-
-    def repeat_cautions(self) -> None:
-        for step in self.earlier:
-            for caution in step.notes("cautions"):
-                show.text(caution["text"])
-
-    def table(
-        self, table: pd.DataFrame, caption: str, name: str | None = None, summary: bool = False
-    ) -> None:
-        """Show a table; with a name, save it too. A named index is shown and saved."""
-        flat = table.reset_index() if any(table.index.names) else table
-        if name:
-            self.save(flat, name)
-        if summary:
-            self.step.note("tables", {"caption": caption, "rows": flat.to_dict("records")})
-        show.table(flat, caption)
-
-    def save(self, table: pd.DataFrame, name: str) -> None:
-        """Save aggregates in the shared report."""
-        write_csv(without_small_counts(table).round(6), self.step.shared / "tables" / f"{name}.csv")
-
-    def figure(self, drawn: Figure | Axes, name: str, title: str, alt: str) -> None:
-        png = show.save_figure(drawn, title, self.step.shared / "figures" / name)
-        self.step.note("figures", {"name": name, "alt": alt})
-        show.image(png, alt)
-
-    def gallery(self, drawn: Figure, name: str, title: str, alt: str) -> None:
-        """A figure with patients' photos: kept under build/, and in the page only if shared."""
-        png = show.save_figure(drawn, title, self.step.private / "galleries" / name, photos=True)
-        show.image(png, alt, private=True)
-
-    def beside_published(self, table: pd.DataFrame, source: str, caption: str) -> None:
-        """Show columns `figure, published, ours` and any others, and pass them to the summary."""
-        given = table["published"] != "–"
-        for row in table.loc[given, ["figure", "published", "ours"]].to_dict("records"):
-            self.step.note("published", {"source": source} | row)
-        show.table(table if given.any() else table.drop(columns="published"), caption)
-
-    def save_predictions(self, tables: Mapping[str, pd.DataFrame]) -> None:
-        for model, table in tables.items():
-            self.step.note("models", {"name": model, "rows": self.cohort.rows_digest})
-            write_csv(table, self.step.private / "predictions" / f"{model}.csv")
+    def notes(self, kind: str) -> list[dict[str, Any]]:
+        """What the earlier notebooks noted, such as their `findings` or `models`."""
+        return [note for step in self.earlier for note in step.notes(kind)]
 
     def predictions(self) -> dict[str, pd.DataFrame]:
         """By model, under the cohort's index: those the table came with, and earlier notebooks'."""
-        cohort, rows = self.cohort, self.cohort.rows
-        tables = {
-            model: rows[["image_id", "patient_id", "label"]]
-            .assign(fold=cohort.folds)
-            .join(own.drop(columns="model"), how="inner")
-            for model, own in cohort.imported.groupby("model", sort=False)
-        }
+        tables, rows = self.cohort.imported_predictions, self.cohort.rows
         for step in self.earlier:
             for model in step.notes("models"):
-                if model["rows"] != cohort.rows_digest:
+                if model["rows"] != self.cohort.rows_digest:
                     raise AuditError("The last build is of another cohort. Run `make reports`.")
                 table = read_csv(step.private / "predictions" / f"{model['name']}.csv", KEYS)
                 place = pd.Index(rows["image_id"]).get_indexer(table["image_id"])
@@ -172,3 +131,117 @@ class Page:
         return next(
             m for m in [named or "", "guarded_fusion", "kernel", "image", *models] if m in models
         )
+
+    def published(self, kind: str, first: str, second: str) -> Callable[[Estimate], float | None]:
+        """Looks up an estimate's published figure, by two of its keys, for `Estimates.annotate`."""
+
+        def spelled(key: Any) -> str:
+            return f"{key:g}" if isinstance(key, float) else str(key).removesuffix(".0")
+
+        table = self.spec.published.figures.get(kind, {})
+        figures = {(spelled(a), spelled(b)): value for a in table for b, value in table[a].items()}
+        return lambda item: figures.get((spelled(item[first]), spelled(item[second])))
+
+    # What it shows and saves
+
+    source = staticmethod(show.source)
+
+    def say(self, text: str) -> None:
+        if WITHHELD not in text:
+            show.text(text)
+
+    def introduce(self, text: str) -> None:
+        """What a reader must know first; the page puts it above the findings."""
+        self.step.note("introduction", {"text": text})
+
+    def finding(
+        self,
+        text: str,
+        figure: str | None = None,
+        lead: bool = False,
+        repeat_in: Literal["cautions", "caveats"] | None = None,
+    ) -> None:
+        """State a result here and at the top of the page, first if it is the `lead`.
+
+        The summary repeats leads, findings that name their figure, and under its limits the
+        `caveats`. Later pages repeat the `cautions`. One that quotes a withheld figure is left out.
+        """
+        if WITHHELD in text:
+            return
+        self.step.note("findings", {"text": text, "figure": figure, "lead": lead})
+        if repeat_in:
+            self.step.note(repeat_in, {"text": text})
+        show.text(text, "finding")
+
+    def verdict(self, model: str, verdict: str) -> None:
+        """Record what the release rule says of a model, for the terminal and `--strict`."""
+        self.step.note("release", {"model": model, "verdict": verdict})
+
+    def table(
+        self, table: pd.DataFrame, caption: str, name: str | None = None, summary: bool = False
+    ) -> None:
+        """Show a table; with a name, save it too. A named index is shown and saved."""
+        flat = table.reset_index() if any(table.index.names) else table
+        if name:
+            self.save(flat, name)
+        if summary:
+            self.step.note("tables", {"caption": caption, "rows": flat.to_dict("records")})
+        show.table(flat, caption)
+
+    def save(self, results: Estimates | pd.DataFrame, name: str) -> None:
+        """Save aggregates in the shared report."""
+        table = results.table if isinstance(results, Estimates) else results
+        write_csv(table.round(6), path := self.step.shared / "tables" / f"{name}.csv")
+        for merged, note in self._mergers.items():
+            if merged.replace('"', '""') in path.read_text("utf-8"):
+                self._withhold(note)
+
+    def figure(self, drawn: Figure | Axes, name: str, title: str, alt: str) -> None:
+        if self._run.get("full"):  # only its tables are kept
+            return plt.close("all")
+        png = show.save_figure(drawn, title, self.step.shared / "figures" / name)
+        self.step.note("figures", {"name": name, "alt": alt})
+        show.image(png, alt)
+
+    def gallery(self, drawn: Figure, name: str, title: str, alt: str) -> None:
+        """A figure with patients' photos: kept under build/, and in the page only if shared."""
+        png = show.save_figure(drawn, title, self.step.private / "galleries" / name, photos=True)
+        show.image(png, alt, private=True)
+
+    def beside_published(
+        self,
+        source: str,
+        protocols: Mapping[str, Estimates],
+        figure: str,
+        caption: str,
+        style: str = ".3f",
+    ) -> None:
+        """Show estimates annotated with `published` beside it, and pass them to the summary.
+
+        The first protocol's are "ours". `figure` is the template that names each line.
+        """
+        lines: dict[str, dict[str, Any]] = {}
+        for place, (protocol, found) in enumerate(protocols.items()):
+            for item in found:
+                notes = {name: item[name] for name in found.notes}
+                theirs, verdict = notes.pop("published"), notes.pop("verdict", None)
+                ours = format(item, style) + (f": {verdict}" if verdict else "")
+                line = lines.setdefault(worded(item, figure), {})
+                line["published"] = "–" if theirs is None else words.number(theirs, style)
+                line |= {f"protocol: {protocol}" if place else "ours": ours} | notes
+                if not place and theirs is not None:
+                    shown = {
+                        "figure": worded(item, figure),
+                        "published": line["published"],
+                        "ours": ours,
+                    }
+                    self.step.note("published", {"source": source} | shown)
+        table = pd.DataFrame.from_dict(lines, orient="index").fillna("–").rename_axis("figure")
+        self.table(table.loc[:, (table != "–").any()], caption)
+
+    def save_predictions(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        """Keep predictions under build/. Those that an earlier notebook saved stay."""
+        saved = {note["name"] for note in self.notes("models")}
+        for model in (name for name in tables if name not in saved):
+            self.step.note("models", {"name": model, "rows": self.cohort.rows_digest})
+            write_csv(tables[model], self.step.private / "predictions" / f"{model}.csv")

@@ -1,4 +1,7 @@
-"""The kinds of value that a notebook's parameters take, as in `prevalence: kinds.Share = 0.05`."""
+"""The kinds of value that a notebook's parameters take.
+
+prevalence: kinds.Share = 0.05
+"""
 
 import ast
 import math

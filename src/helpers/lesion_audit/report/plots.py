@@ -1,7 +1,11 @@
-"""Plots that several notebooks draw. Each takes and returns an Axes."""
+"""Figures that several notebooks draw. Forest plots are `Estimates.plot`.
 
-from collections.abc import Iterator, Sequence
-from itertools import cycle
+figure, axes = plots.panels(["accuracy", "ece"])
+for metric, ax in axes:
+    plots.curves(sweep.where(metric=metric), "hidden", "model", ax)
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -10,143 +14,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lesion_audit.report.words import metric_name
+from lesion_audit.base import words
+from lesion_audit.stats.drawing import BLUE, GREEN, RED, SKY, WIDTH, legend, panels, single, styles  # noqa: F401
+from lesion_audit.stats.estimate_table import Estimates, worded
 
-# Okabe and Ito's palette, safe for colour-blind readers. Markers differ too, for print.
-BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
-SKY, PURPLE, GREY = "#56B4E9", "#CC79A7", "#555555"
-STYLES = list(zip([BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY], "os^DvPX", strict=True))
-FIXED_STYLES = {
-    "shortcut": (RED, "D"),
-    "giveaway": (ORANGE, "^"),
-    "inconclusive": (GREY, "s"),
-    "image": (GREY, "s"),
-    "metadata": (SKY, "v"),
-    "fusion": (RED, "D"),
-    "dropout_fusion": (ORANGE, "^"),
-    "guarded_fusion": (BLUE, "o"),
-    "caen": (GREEN, "^"),
-    "kernel": (PURPLE, "P"),
-}
-WIDTH = 9.0
+PALE = "#b9c2ca"
 
 
-def use_style() -> None:
-    plt.rcParams.update(
-        {
-            "axes.axisbelow": True,
-            "axes.edgecolor": "#999999",
-            "axes.grid": True,
-            "axes.prop_cycle": plt.cycler(color=[colour for colour, _ in STYLES]),
-            "axes.spines.right": False,
-            "axes.spines.top": False,
-            "axes.titlesize": 10,
-            "figure.constrained_layout.use": True,
-            "font.size": 9.5,
-            "grid.color": "#ececec",
-            "legend.frameon": False,
-            "pdf.fonttype": 42,
-            "text.parse_math": False,  # a $ in a user's label is only a $
-        }
-    )
-
-
-def styles(names: Sequence[Any]) -> dict[Any, tuple[str, str]]:
-    """A colour and a marker for each name. A model keeps its own on every page."""
-    taken = {FIXED_STYLES[name][0] for name in names if name in FIXED_STYLES}
-    spare = cycle([style for style in STYLES if style[0] not in taken])
-    return {name: FIXED_STYLES.get(name) or next(spare) for name in names}
-
-
-def panels(
-    titles: Sequence[Any], height: float = 2.8, columns: int = 3, **shared: Any
-) -> tuple[Figure, Iterator[tuple[Any, Axes]]]:
-    """A figure with a titled panel for each title, and those pairs. `height` is one row's."""
-    columns = min(columns, len(titles))
-    rows = -(-len(titles) // columns)
-    figure, grid = plt.subplots(
-        rows, columns, figsize=(WIDTH, rows * height + 0.6), squeeze=False, **shared
-    )
-    for ax in grid.flat[len(titles) :]:
-        ax.remove()
-    for title, ax in zip(titles, grid.flat, strict=False):
-        ax.set_title(str(title))
-    return figure, zip(titles, grid.flat, strict=False)
-
-
-def single(height: float = 3.2) -> Axes:
-    return plt.subplots(figsize=(WIDTH, height))[1]
-
-
-def legend(figure: Figure, columns: int = 4) -> None:
-    """One legend under all the panels."""
-    entries: dict[str, Any] = {}
-    for ax in figure.axes:
-        handles, labels = ax.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
-    if entries:
-        figure.legend(
-            list(entries.values()), list(entries), loc="outside lower center", ncols=columns
-        )
-
-
-def forest(
-    table: pd.DataFrame, y: str, ax: Axes, hue: str | None = None, reference: float | None = None
-) -> Axes:
-    """A dot and an interval for each estimate, in the table's order."""
-    names = pd.Index(table[y].unique())
-    hues = list(table[hue].unique()) if hue else [None]
-    step = 0.7 / len(hues) if table[y].duplicated().any() else 0
-    for number, (name, (colour, marker)) in enumerate(styles(hues).items()):
-        rows = table[table[hue] == name] if hue else table
-        place = names.get_indexer(rows[y]) + (number - (len(hues) - 1) / 2) * step
-        ax.hlines(place, rows["low"], rows["high"], color=colour, linewidth=1.6)
-        label = None if hue in (None, y) else str(name)
-        ax.plot(rows["estimate"], place, marker, color=colour, markersize=5, label=label)
-    for place in np.flatnonzero(
-        table.groupby(y, sort=False, observed=True)["estimate"].count() == 0
-    ).tolist():
-        ax.text(
-            0.03,
-            place,
-            "too few cases",
-            color=GREY,
-            size=8,
-            va="center",
-            transform=ax.get_yaxis_transform(),
-        )
-    if reference is not None:
-        ax.axvline(reference, color=GREY, linewidth=0.9, linestyle="--", zorder=1)
-    ax.set_yticks(range(len(names)), [str(name) for name in names])
-    ax.set_ylim(len(names) - 0.5, -0.5)
-    ax.tick_params(axis="y", length=0)
-    ax.locator_params(axis="x", nbins=4 if len(ax.figure.axes) < 4 else 3)
-    return ax
-
-
-def forests(
-    table: pd.DataFrame,
-    y: str,
-    by: str = "metric",
-    hue: str | None = None,
-    reference: float | None = None,
-    columns: int = 4,
-    sharex: bool = False,
-) -> Figure:
-    """A forest plot for each value of `by`, side by side."""
-    dots = 1 if hue in (None, y) else table[hue].nunique()
-    height = 0.7 + table[y].nunique() * (0.17 + 0.09 * dots)
-    figure, axes = panels(table[by].unique(), height, columns, sharey=True, sharex=sharex)
-    every_row = table[[y, hue] if hue and hue != y else [y]].drop_duplicates()
-    for name, ax in axes:
-        forest(every_row.merge(table[table[by] == name], how="left"), y, ax, hue, reference)
-        ax.set_title(metric_name(name) if by == "metric" else str(name))
-    legend(figure)
-    return figure
-
-
-def curves(table: pd.DataFrame, x: str, hue: str, ax: Axes) -> Axes:
+def curves(found: Estimates, x: str, hue: str, ax: Axes) -> Axes:
     """A line for each `hue`, with its interval as a band."""
+    table = found.table
     for name, (colour, marker) in styles(list(table[hue].unique())).items():
         rows = table[table[hue] == name].sort_values(x)
         ax.fill_between(rows[x], rows["low"], rows["high"], color=colour, alpha=0.13, linewidth=0)
@@ -179,6 +56,36 @@ def heatmap(
     return ax
 
 
+def estimate_map(
+    found: Estimates, rows: str, columns: str, template: str, ax: Axes, **options: Any
+) -> Axes:
+    """A heat map of estimates, each cell worded by the template."""
+    table = found.table.assign(text=[worded(item, template).replace(" (", "\n(") for item in found])
+    shades, text = (
+        table.pivot(index=rows, columns=columns, values=name).loc[found[rows], found[columns]]
+        for name in ("estimate", "text")
+    )
+    return heatmap(shades, ax, text, **options)
+
+
+def bars(pairs: Mapping[str, Estimates], y: str) -> Axes:
+    """Two labelled bars of percentages for each `y`: a pale one, then a red one."""
+    names = next(iter(pairs.values()))[y]
+    ax = single(1.3 + 0.55 * len(names))
+    for (label, found), shift, colour in zip(pairs.items(), [-0.2, 0.2], [PALE, RED], strict=True):
+        place, table = np.arange(len(found)) + shift, found.table
+        ax.barh(place, 100 * table["estimate"], 0.38, color=colour, label=label)
+        ax.hlines(place, 100 * table["low"], 100 * table["high"], color="black", linewidth=1)
+        for height, item in zip(place, found, strict=True):
+            if item.defined:
+                ax.text(100 * item.high + 1, height, words.share(item.value), va="center")
+    ax.set(yticks=range(len(names)), yticklabels=names, xlim=(0, 105))
+    ax.invert_yaxis()
+    ax.grid(axis="y", visible=False)
+    legend(ax.figure)  # type: ignore[arg-type]
+    return ax
+
+
 def roc(positive: pd.Series, score: pd.Series, ax: Axes, **line: Any) -> Axes:
     from sklearn.metrics import roc_curve
 
@@ -199,6 +106,11 @@ def photos(pixels: Sequence[np.ndarray], titles: Sequence[str], columns: int = 6
         ax.set_title(title, size=8)
         ax.axis("off")
     return figure
+
+
+def under_map(pixels: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """A photo with a map of positive evidence laid over it."""
+    return 0.55 * pixels / 255 + 0.45 * heat(evidence.clip(0) / max(evidence.max(), 1e-9))
 
 
 def heat(shares: np.ndarray) -> np.ndarray:

@@ -17,9 +17,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from lesion_audit.report.words import number, series
-
-VERDICTS = ("passes", "fails", "inconclusive")
+from lesion_audit.base.words import number, series
+from lesion_audit.stats.release import VERDICTS
 
 
 def html(markup: str, private: bool = False) -> None:

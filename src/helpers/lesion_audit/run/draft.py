@@ -42,7 +42,9 @@ def new_study(options: Namespace) -> str:
     markers = _present(columns, UNKNOWN_WORDS)
     gaps = _written_gaps(columns.apply(_without, words=markers))
     answers = columns.apply(lambda column: _without(column, markers + gaps.get(column.name, [])))
-    recode = {name: dict.fromkeys(words, "") for name, words in gaps.items()}
+    recode = block.pop("recode", {})
+    for name, words in gaps.items():
+        recode[name] = recode.get(name, {}) | dict.fromkeys(words, "")
     meaning = guess.meanings(answers)
     subgroups = block.pop("subgroups", {})
 
@@ -53,7 +55,8 @@ def new_study(options: Namespace) -> str:
             block["patient_id"], answers = patient, answers.drop(columns=patient)
     wanted = [n for n in answers if n in named or meaning.get(n) in guess.INPUTS]
     for name in (n for n in wanted if guess.is_tick_box(table[n])):
-        recode[name], answers[name] = {"": "no"}, answers[name].replace("", "no")
+        recode[name] = recode.get(name, {}) | {"": "no"}
+        answers[name] = answers[name].replace("", "no")
     label = _without(read_label(table, spec), markers)
     fields = _fields(answers[label != ""], meaning, label[label != ""], spec.malignant)
     inputs = [name for name in wanted if name in named or not fields[name][1]]

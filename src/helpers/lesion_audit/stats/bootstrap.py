@@ -1,20 +1,22 @@
 """The patient bootstrap: one set of resamples, shared by every model and metric."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from lesion_audit.base.cache import digest
 from lesion_audit.base.errors import AuditError
-from lesion_audit.base.privacy import FEWEST_PATIENTS
+from lesion_audit.base.privacy import Privacy, as_set
 from lesion_audit.stats import small_samples
-from lesion_audit.stats.estimates import Estimate, Estimates, weighted_sum
-from lesion_audit.stats.metrics import PER_CLASS, Key, Measure, Scorer
+from lesion_audit.stats.cells import By, Cell, cells, key_names
+from lesion_audit.stats.estimate import Estimate, combined_limits
+from lesion_audit.stats.estimate_table import Estimates
+from lesion_audit.stats.metrics import ALL, PER_CLASS, Key, Measure, Scorer, detail
 
 WEIGHTS_AT_ONCE = 2**23
 WEIGHTS_KEPT = 2**28
@@ -25,17 +27,30 @@ FEW_FOR_AUROC = 30
 
 
 class Bootstrap:
-    """Resamples of patients, which depend only on the set of ids and the seed."""
+    """Resamples of the patients in `rows`, which depend only on the set of ids and the seed.
+
+    bootstrap = Bootstrap(cohort.rows, cohort.malignant)
+    found = bootstrap.evaluate({"mine": predictions}, ["cancer_sensitivity"], by=cohort.subgroups)
+    """
 
     def __init__(
         self,
-        patient_ids: pd.Series,
+        rows: pd.DataFrame,
         malignant: Sequence[str] = (),
         resamples: int = 10_000,
         seed: int = 0,
+        privacy: Privacy | None = None,
+        unit: str = "patient_id",
+        origin: str = "",
     ) -> None:
-        self.patients = pd.Index(patient_ids.unique()).sort_values()
+        """`unit` is the column to resample. `origin` tells apart rows whose ids were made up."""
+        self.patients = pd.Index(rows[unit].unique()).sort_values()
+        self.images = pd.Index(rows["image_id"].unique()).sort_values()
         self.malignant, self.resamples, self.seed = malignant, resamples, seed
+        self.privacy, self.unit = privacy or Privacy(), unit
+        self.resampling = digest(
+            self.patients.tolist(), self.images.tolist(), resamples, seed, origin
+        )
         self.block = int(np.clip(WEIGHTS_AT_ONCE // len(self.patients), 16, 500))
         self._kept: dict[int, np.ndarray] = {}
 
@@ -56,82 +71,101 @@ class Bootstrap:
 
     def evaluate(
         self,
-        tables: Mapping[Any, pd.DataFrame],
+        tables: Mapping[Any, pd.DataFrame] | pd.DataFrame,
         metrics: Sequence[str],
         keys: str | Sequence[str] = "model",
+        by: By = None,
+        rest: bool = False,
+        empty: bool = False,
     ) -> Estimates:
-        """Score predictions tables, whose labels in the mapping become the columns `keys`.
+        """Score predictions tables, whose labels in the mapping become the `keys`.
+
+        `by` holds each row's group, under the tables' index: a frame of attributes, one named
+        attribute, or a mapping of subsets to masks. With `rest`, a group stands for the other
+        recorded groups. With `empty`, a group with no rows keeps its place.
 
         A table may hold an image several times, once a seed or mask: those rows are pooled, and
         are resampled together with their patient.
         """
         names = [keys] if isinstance(keys, str) else list(keys)
-        scorers = {
-            label: Scorer(table, self._codes(table), len(self.patients), metrics, self.malignant)
+        if isinstance(tables, pd.DataFrame):
+            tables, names = {(): tables}, []
+        labelled = [
+            (
+                dict(zip(names, label if isinstance(label, tuple) else [label], strict=True)),
+                self._coded(table),
+            )
             for label, table in tables.items()
-            if len(table)
+        ]
+        parts = list(cells(labelled, by, rest, self.privacy, self.malignant))
+        scorers = {
+            place: Scorer(
+                rows, rows["(patient)"].to_numpy(), len(self.patients), metrics, self.malignant
+            )
+            for place, part in enumerate(parts)
+            if len(rows := part.rows)
         }
+        draws = self._draws(scorers)
+        items: list[Estimate] = []
+        for place, part in enumerate(parts):
+            if place in scorers:
+                items += self._shown(part, scorers[place], draws.pop(place))
+            elif empty or not part.partition:
+                whole = [(metric, ALL) for metric in metrics if metric not in PER_CLASS]
+                items += [self._nothing(part, key, withheld=not part.partition) for key in whole]
+        known = {"metric": set(metrics), "class": {ALL}}
+        known |= {name: {keys[name] for keys, _ in labelled} for name in names}
+        known |= {name: {part.keys[name] for part in parts} for name in key_names(by)}
+        by_class = ["class"] if any(metric in PER_CLASS for metric in metrics) else []
+        return Estimates(items, [*names, *key_names(by), *by_class, "metric"], known=known)
+
+    def _coded(self, table: pd.DataFrame) -> pd.DataFrame:
+        patient = self.patients.get_indexer(table[self.unit])
+        image = self.images.get_indexer(table["image_id"])
+        if (patient < 0).any() or (image < 0).any():
+            raise AuditError(
+                "The table holds a patient or image that this bootstrap was not given."
+            )
+        return table.assign(**{"(patient)": patient, "(image)": image})
+
+    def _draws(self, scorers: Mapping[int, Scorer]) -> dict[int, np.ndarray]:
         draws = {
-            label: np.empty((len(scorer.measures), self.resamples), dtype=np.float32)
-            for label, scorer in scorers.items()
+            place: np.empty((len(scorer.measures), self.resamples), dtype=np.float32)
+            for place, scorer in scorers.items()
         }
 
         def score_block(start: int) -> None:
             weights = self.weights(start)
-            for label, scorer in scorers.items():
-                draws[label][:, start : start + self.block] = scorer.score(weights)
+            for place, scorer in scorers.items():
+                draws[place][:, start : start + self.block] = scorer.score(weights)
 
         with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
             list(pool.map(score_block, range(0, self.resamples, self.block)))
+        return draws
 
-        by_class = any(metric in PER_CLASS for metric in metrics)
-        rows = []
-        for label, scorer in scorers.items():
-            key = dict(zip(names, [label] if isinstance(keys, str) else label, strict=True))
-            found = self._estimates(scorer, draws[label])
-            for metric, name in scorer.wanted:
-                place = {"class": name} if by_class else {}
-                rows.append((key | place | {"metric": metric}, found[metric, name]))
-        return Estimates.of(rows)
-
-    def _codes(self, table: pd.DataFrame) -> np.ndarray:
-        codes = self.patients.get_indexer(table["patient_id"])
-        if (codes < 0).any():
-            raise AuditError("The table holds a patient whom this bootstrap was not given.")
-        return codes
-
-    def _estimates(self, scorer: Scorer, draws: np.ndarray) -> dict[Key, Estimate]:
+    def _shown(self, cell: Cell, scorer: Scorer, draws: np.ndarray) -> Iterator[Estimate]:
         values = scorer.score(np.ones((len(self.patients), 1)))[:, 0]
-        if (patients := _distinct(scorer.patient)) < FEWEST_PATIENTS:
-            # Even the counts by class would be diagnoses.
-            nothing = Estimate(
-                np.nan, draws[0] * np.nan, scorer.table["image_id"].nunique(), patients
-            )
-            return dict.fromkeys(scorer.measures, nothing)
-        first_showing = ~scorer.table["image_id"].duplicated().to_numpy()
-        repeats = None if first_showing.all() else pd.factorize(scorer.table["image_id"])[0]
-        found: dict[Key, Estimate] = {}
+        image, found = cell.rows["(image)"].to_numpy(), dict[Key, Estimate]()
         for (key, measure), value, row in zip(scorer.measures.items(), values, draws, strict=True):
-            images = measure.rows.sum() if repeats is None else _distinct(repeats[measure.rows])
-            counts = int(images), _distinct(scorer.patient[measure.rows])
-            withheld = _fewest(measure, scorer.patient, found) < FEWEST_PATIENTS
-            found[key] = Estimate(float(value), row, *counts, measure.kind, withheld=withheld)
-            if not np.isnan(value):
-                few = _few(measure, float(value), scorer.patient, found)
-                found[key] = replace(found[key], few=few)
-        return found
+            images = as_set(image[measure.rows], len(self.images))
+            patients = as_set(scorer.patient[measure.rows], len(self.patients))
+            few = None if np.isnan(value) else _few(measure, float(value), scorer.patient, found)
+            keys = {"class": key[1]} | cell.keys | {"metric": key[0]}
+            found[key] = Estimate(
+                float(value), row, images, patients, self.resampling, measure.kind, few, keys=keys
+            )
+        for key in scorer.wanted:
+            allowed = cell.partition and cell.partition.allows(detail(key[0]))
+            yield found[key] if allowed else self._nothing(cell, key, withheld=True)
+
+    def _nothing(self, cell: Cell, key: Key, withheld: bool) -> Estimate:
+        draws = np.broadcast_to(np.float32(np.nan), self.resamples)
+        keys = {"class": key[1]} | cell.keys | {"metric": key[0]}
+        return Estimate(np.nan, draws, resampling=self.resampling, withheld=withheld, keys=keys)
 
 
 def _distinct(codes: np.ndarray) -> int:
     return int(np.count_nonzero(np.bincount(codes)))
-
-
-def _fewest(measure: Measure, patient: np.ndarray, found: dict[Key, Estimate]) -> int:
-    """How few patients this estimate could be said to describe."""
-    if len(measure.parts) == 2 and any(found[key].withheld for key in measure.parts):
-        return 0
-    sides = [] if measure.positive is None else [measure.positive, ~measure.positive]
-    return min(_distinct(patient[rows]) for rows in [measure.rows, *sides])
 
 
 def _few(
@@ -153,5 +187,6 @@ def _few(
             )
     elif measure.parts:
         parts = [found[key] for key in measure.parts]
-        return weighted_sum(parts, [1 / len(parts)] * len(parts)).few
+        if any(part.few for part in parts):
+            return combined_limits(parts, [1 / len(parts)] * len(parts))
     return None

@@ -5,7 +5,7 @@ matrices; one product with patients x resamples weights then scores every resamp
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -23,10 +23,14 @@ TWO_BY_TWO: dict[str, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.nd
     "precision": lambda actual, called: (called, actual),
     "npv": lambda actual, called: (~called, ~actual),
 }
-PER_CLASS = [*TWO_BY_TWO, "auroc"]
-CANCER = {f"cancer_{name.replace('recall', 'sensitivity')}": name for name in PER_CLASS}
+CANCER = {f"cancer_{n.replace('recall', 'sensitivity')}": n for n in [*TWO_BY_TWO, "auroc"]}
+PER_CLASS = [*CANCER.values(), "class_share"]
 MEANS = {"balanced_accuracy": "recall", "macro_f1": "f1", "macro_auroc": "auroc"}
 METRICS = ["accuracy", *MEANS, *PER_CLASS, *CANCER, "brier", "ece"]
+# What the subgroup page and `evaluate` report.
+BREAKDOWN = ["accuracy", "cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
+BREAKDOWN += ["cancer_precision", "cancer_npv", "balanced_accuracy", "macro_auroc", "ece", "brier"]
+BREAKDOWN += TWO_BY_TWO
 Key = tuple[str, str]  # metric, class
 
 
@@ -37,7 +41,22 @@ class Measure:
     value: Callable[[np.ndarray], np.ndarray] | None = None  # of the weights
     selectors: np.ndarray | None = None  # or: numerator and denominator, over confusion cells
     parts: tuple[Key, ...] = ()  # or: the measures to average
-    positive: np.ndarray | None = None  # for a measure of both the positives and the rest
+    positive: np.ndarray | None = None  # for an AUROC
+
+
+def detail(metric: str) -> str:
+    """The finest cut of a table that a metric tells of."""
+    if metric in [*PER_CLASS, *MEANS]:
+        return "class"
+    return "side" if metric in METRICS else "patient"
+
+
+def cancer_probability(predictions: pd.DataFrame, malignant: Sequence[str]) -> pd.Series:
+    """Each row's probability of any cancer.
+
+    risk = cancer_probability(predictions["fusion"], cohort.malignant)
+    """
+    return predictions[[f"p_{name}" for name in malignant]].sum(axis=1)
 
 
 def classes_of(predictions: pd.DataFrame) -> list[str]:
@@ -175,13 +194,9 @@ class Scorer:
             actual, called = (target[codes].astype(int) for codes in self._confusion[:2])
             selectors = np.stack([2 * actual * called, actual + called])
             return Measure("other", self.everyone, selectors=selectors)
-        share = self._proportion(
-            lambda label, call: TWO_BY_TWO[metric](target[label], target[call])
-        )
-        # These would give away the figures of a class that is too small to show.
-        telling = metric in ("precision", "npv") or (metric == "specificity" and name != ALL)
-        positive = target[self.label]
-        return replace(share, positive=positive) if telling and positive.any() else share
+        if metric == "class_share":
+            return self._proportion(lambda label, _: (label >= 0, target[label]))
+        return self._proportion(lambda label, call: TWO_BY_TWO[metric](target[label], target[call]))
 
     def _proportion(
         self, rule: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -235,7 +250,10 @@ class Scorer:
 def point_scores(
     table: pd.DataFrame, metrics: Sequence[str], malignant: Sequence[str] = ()
 ) -> dict[str, float]:
-    """Whole-table metrics without intervals, for the spread over repeated runs."""
+    """Whole-table metrics without intervals, for the spread over repeated runs.
+
+    point_scores(predictions["fusion"], ["macro_f1"])  # {'macro_f1': 0.56}
+    """
     scorer = Scorer(table, np.zeros(len(table), dtype=int), 1, metrics, malignant)
     values = dict(zip(scorer.measures, scorer.score(np.ones((1, 1)))[:, 0], strict=True))
     return {metric: float(values[metric, ALL]) for metric in metrics}

@@ -27,7 +27,10 @@ _LOADING = Lock()
 
 
 def short_name(name: str) -> str:
-    """For tables and file names: `resnet18.a1_in1k` gives `resnet18`, `hf-hub:org/x` `org_x`."""
+    """A backbone's name for tables and files.
+
+    short_name("resnet18.a1_in1k"), short_name("hf-hub:org/x")  # 'resnet18', 'org_x'
+    """
     if name.startswith(ON_HUB):
         return re.sub(r"[^\w-]", "_", name.partition(":")[2])
     if name.startswith(IN_FOLDER):

@@ -1,8 +1,13 @@
-"""Fit the cost-aware network out-of-fold, with augmentation that balances classes within tones."""
+"""Fit the cost-aware network out-of-fold, with augmentation that balances classes within tones.
 
-from collections.abc import Mapping, Sequence
+tables = caen.fit_caen(cohort, backbone, cohort.folds, {"caen": (True, True)}, True).predict()
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +17,15 @@ from lesion_audit.data.alterations import altered
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.splits import tested
 from lesion_audit.models.cross_fitting import predictions_table
-from lesion_audit.vision.features import REGIONS
+from lesion_audit.vision.backbones import load_backbone
+from lesion_audit.vision.features import REGIONS, tokens
 from lesion_audit.vision.networks import Caen
 from lesion_audit.vision.tasks import together, train_all
 from lesion_audit.vision.training import Job, Pictures, Schedule, Trained
 
+Run = tuple[str, int]  # arm, seed
 MOST_COPIES = 10
+MAPS_AT_ONCE = 16
 RANGES = {
     "rotation": (-30, 30),
     "zoom": (1, 1.3),
@@ -32,6 +40,8 @@ def balanced_rows(cohort: Cohort, train: np.ndarray) -> pd.Series:
 
     The same share of every class is altered. Were only the rare classes' copies altered, a model
     would learn that a rotated or blurred photo is a rare class.
+
+    copies = balanced_rows(cohort, np.flatnonzero(cohort.folds != 0))
     """
     rows = cohort.rows.assign(tone=cohort.subgroups["tone"], row=range(len(cohort))).iloc[train]
     sources, keys = [], []
@@ -56,7 +66,9 @@ def _augmented(photo: str, copy: int) -> str:
 
 
 @dataclass(frozen=True)
-class Fit:
+class _Fit:
+    """One job: some arms and seeds of one fold."""
+
     fold: int
     arms: list[str]
     seeds: list[int]
@@ -65,20 +77,91 @@ class Fit:
     prior: np.ndarray  # of the training rows before augmentation
 
     def tables(
-        self, cohort: Cohort, rows: np.ndarray, tokens: np.ndarray | Tensor
-    ) -> dict[tuple[str, int], pd.DataFrame]:
+        self, cohort: Cohort, rows: pd.Index, regions: np.ndarray | Tensor
+    ) -> dict[Run, pd.DataFrame]:
         """The call is the network's own; probabilities are shifted back to the real prevalence."""
         head = self.trained.head
-        raw = self.trained.probabilities(tokens)
+        raw = self.trained.probabilities(regions)
         taught = (head.shares * head.class_costs()).numpy()  # type: ignore[operator]
         shifted = raw * (self.prior / taught)[:, :, None]
         shifted /= shifted.sum(axis=-1, keepdims=True)
-        index, tables = cohort.rows.index[rows], {}
-        for (s, seed), (a, arm) in product(enumerate(self.seeds), enumerate(self.arms)):
-            tables[arm, seed] = predictions_table(
-                cohort, index, self.fold, shifted[s, a], self.prior / taught[s, a]
+        return {
+            (arm, seed): predictions_table(
+                cohort, rows, self.fold, shifted[s, a], self.prior / taught[s, a]
             )
+            for (s, seed), (a, arm) in product(enumerate(self.seeds), enumerate(self.arms))
+        }
+
+
+@dataclass(frozen=True)
+class CaenFits:
+    """A row is only ever shown to the fit that did not train on it."""
+
+    cohort: Cohort
+    backbone: str
+    folds: pd.Series
+    fits: list[_Fit]
+
+    def predict(self) -> dict[Run, pd.DataFrame]:
+        """A predictions table for each arm and seed."""
+        index = self.cohort.rows.index
+        return _joined(
+            [
+                f.tables(self.cohort, index[f.job.test], f.trained.test_tokens(f.job))
+                for f in self.fits
+            ]
+        )
+
+    def predict_altered(
+        self, rows: pd.Index, versions: Mapping[Any, Mapping[str, float]]
+    ) -> dict[Any, pd.DataFrame]:
+        """The first arm's predictions for each version of these photos, such as {"blur": 2}."""
+        keys = [
+            altered(photo, **how)
+            for how in versions.values()
+            for photo in self.cohort.rows["photo"][rows]
+        ]
+        described = np.split(tokens(self.cohort.study, keys, self.backbone, REGIONS), len(versions))
+        tables = {}
+        for version, own in zip(versions, described, strict=True):
+            parts = [
+                fit.tables(self.cohort, rows[here], own[here]) for fit, here in self._places(rows)
+            ]
+            tables[version] = next(iter(_joined(parts).values()))
         return tables
+
+    def probabilities(self, rows: pd.Index, pixels: np.ndarray) -> np.ndarray:
+        """The network's own, for these pixels in place of the rows' photos."""
+        return self._batched(
+            rows, lambda fit, some: self._explainer.probabilities(pixels[some], fit)
+        )
+
+    def grad_cam(self, rows: pd.Index, pixels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """For each row, the evidence for its class at each pixel."""
+        return self._batched(
+            rows, lambda fit, some: self._explainer.maps(pixels[some], fit, classes[some])
+        )
+
+    @cached_property
+    def _explainer(self) -> Any:
+        from lesion_audit.vision.saliency import Explainer  # captum is slow to import
+
+        return Explainer(load_backbone(self.backbone, self.cohort.study.weights.get(self.backbone)))
+
+    def _places(self, rows: pd.Index) -> list[tuple[_Fit, np.ndarray]]:
+        places = [(fit, np.flatnonzero(self.folds[rows] == fit.fold)) for fit in self.fits]
+        return [(fit, here) for fit, here in places if len(here)]
+
+    def _batched(
+        self, rows: pd.Index, work: Callable[[Trained, np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        batches = [
+            (fit.trained, here[start : start + MAPS_AT_ONCE])
+            for fit, here in self._places(rows)
+            for start in range(0, len(here), MAPS_AT_ONCE)
+        ]
+        order = np.argsort(np.concatenate([some for _, some in batches]))
+        return np.concatenate([work(*batch) for batch in batches])[order]
 
 
 def fit_caen(
@@ -91,8 +174,11 @@ def fit_caen(
     epochs: int = 8,
     blocks: int = 0,
     trainable: pd.Series | None = None,
-) -> list[Fit]:
-    """`arms` gives each arm's switches, attention and costs. Only `trainable` rows may train."""
+) -> CaenFits:
+    """`arms` gives each arm's switches, attention and costs. Only `trainable` rows may train.
+
+    fits = fit_caen(cohort, "resnet18.a1_in1k", cohort.folds, {"caen": (True, True)}, augment=True)
+    """
     allowed = True if trainable is None else trainable
     trains = {fold: np.flatnonzero((folds != fold) & allowed) for fold in tested(folds)}
     plain = cohort.rows["photo"].reset_index(drop=True)
@@ -124,22 +210,14 @@ def fit_caen(
         job = Job(head, pictures, labels, train, np.flatnonzero(folds == fold), schedule=schedule)
         planned.append((fold, some_arms, some_seeds, job, shares(real)))
     trained = train_all([plan[3] for plan in planned], cohort.study)
-    return [
-        Fit(f, a, s, job, t, prior)
+    fits = [
+        _Fit(f, a, s, job, t, prior)
         for (f, a, s, job, prior), t in zip(planned, trained, strict=True)
     ]
+    return CaenFits(cohort, backbone, folds, fits)
 
 
-def out_of_fold(cohort: Cohort, fits: Sequence[Fit]) -> dict[tuple[str, int], pd.DataFrame]:
-    """A predictions table for each arm and seed."""
-    return joined(
-        [fit.tables(cohort, fit.job.test, fit.trained.test_tokens(fit.job)) for fit in fits]
-    )
-
-
-def joined(
-    parts: Sequence[dict[tuple[str, int], pd.DataFrame]],
-) -> dict[tuple[str, int], pd.DataFrame]:
+def _joined(parts: Sequence[dict[Run, pd.DataFrame]]) -> dict[Run, pd.DataFrame]:
     keys = dict.fromkeys(key for part in parts for key in part)
     return {
         key: pd.concat([part[key] for part in parts if key in part]).sort_index() for key in keys

@@ -45,6 +45,8 @@ class TokenFusion(Head):
 
     A field's token is its soft one-hot vector times an embedding, so keys and values are computed
     once for each value of each field, not once for each row.
+
+    head = TokenFusion(seeds=[0], arms=1, token_width=512, levels=[3, 6], classes=6)
     """
 
     def __init__(
@@ -86,11 +88,11 @@ class TokenFusion(Head):
         fused = fused + functional.gelu(fused @ self.hidden)
         return fused @ self.output + self.bias
 
-    def as_first_arm(self, arms: int) -> Self:
-        """The first arm's trained weights in `arms` copies, to try on other inputs."""
+    def copies_of(self, arm: int, arms: int) -> Self:
+        """One arm's trained weights in `arms` copies, to try on other inputs."""
         other = self.fresh()
         for weight in other.parameters():
-            weight.data = weight.data[:, :1].repeat(1, arms, 1, 1)
+            weight.data = weight.data[:, [arm]].repeat(1, arms, 1, 1)
         return other
 
 
@@ -99,6 +101,8 @@ class Caen(Head):
 
     Each arm switches attention and costs on or off; with both off this is the plain backbone.
     A class's cost starts at its inverse frequency, and follows its training miss rate.
+
+    head = Caen(seeds=[0], token_width=512, shares=[0.8, 0.2], attention=[True], costs=[True])
     """
 
     def __init__(

@@ -51,7 +51,3 @@ class Explainer:
         grad_cam = LayerGradCam(lambda batch: self._logits(batch, trained), self.tap)
         coarse: Any = grad_cam.attribute(normalized(pixels, self.backbone), classes.tolist())
         return interpolate(coarse.detach(), SIDE, mode="bilinear")[:, 0].numpy()
-
-
-def hottest(maps: np.ndarray, share: float) -> np.ndarray:
-    return maps > np.quantile(maps, 1 - share, axis=(1, 2), keepdims=True)

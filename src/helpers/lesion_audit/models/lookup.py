@@ -1,0 +1,26 @@
+"""The plainest model of one column, for the shortcut screen."""
+
+import pandas as pd
+
+from lesion_audit.data.cohort import Cohort
+from lesion_audit.models.cross_fitting import one_hot, predictions_table
+from lesion_audit.models.fields import in_bins
+
+BINS = 8
+PRIOR_ROWS = 2
+
+
+def lookup(cohort: Cohort, column: pd.Series) -> pd.DataFrame:
+    """Out-of-fold predictions from the class shares at each value, for the rows that have one.
+
+    predictions = lookup(cohort, cohort.fields["age"])
+    """
+    truth, column, tables = pd.DataFrame(one_hot(cohort), cohort.rows.index), column.dropna(), []
+    for fold, test in column.groupby(cohort.folds):
+        if len(train := column.drop(test.index)):
+            prior = truth.loc[train.index].mean()
+            seen = truth.loc[train.index].groupby(in_bins(train, BINS), observed=True).sum()
+            seen = seen.reindex(in_bins(test, BINS, train)).fillna(0) + PRIOR_ROWS * prior
+            shares = seen.div(seen.sum(axis=1), axis=0).to_numpy()
+            tables.append(predictions_table(cohort, test.index, fold, shares, prior.to_numpy()))
+    return pd.concat(tables) if tables else cohort.rows[:0]
