@@ -5,6 +5,7 @@ synthetic: true
 public: true
 share_images: true
 backbones: [resnet18.a1_in1k]
+draws: 1 # to be quick; a real study rests on several draws of the folds
 
 cohort:
   table: cohort.csv

@@ -23,6 +23,7 @@ _HOMES = {
     "held_out_thresholds": "stats.thresholds:held_out_thresholds",
     "point_scores": "stats.metrics:point_scores",
     "release": "stats.release",
+    "stacked": "stats.bootstrap:stacked",
     # For records and the models that read them
     "association": "models.fields:association",
     "cross_fit": "models.cross_fitting:cross_fit",

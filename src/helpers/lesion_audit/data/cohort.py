@@ -224,13 +224,19 @@ class Cohort:
     def folds(self) -> pd.Series:
         return self.split(self.study.spec.seed)
 
+    @property
+    def fold_draws(self) -> list[pd.Series]:
+        """The study's `draws` of the folds, starting with `folds`. No other seed shares one."""
+        spec = self.study.spec
+        return [self.split(spec.seed + 10**6 * draw) for draw in range(spec.draws)]
+
     def split(self, seed: int, by_image: bool = False, first_only: bool = False) -> pd.Series:
         """A fold for each row. `by_image` lets patients leak, to measure how that flatters.
 
         With `first_only`, one fold is tested and the other rows only ever train.
         """
         groups = self.rows.index.to_series() if by_image else self.rows["group"]
-        folds = stratified_folds(self.rows["label"], groups, self.study.spec.folds, seed)
+        folds = stratified_folds(self.rows, groups, self.study.spec.folds, seed)
         return folds.where(folds == 0, TRAINING) if first_only else folds
 
     def hold_out(self, share: float, seed: int) -> pd.Series:

@@ -90,6 +90,7 @@ class CohortSpec(Block):
     lesion_id: Text | None = None
     classes: Annotated[dict[Text, Text], BeforeValidator(_named)] = {}
     unmarked: Text | None = None  # the class of a one-hot row with no mark; "" leaves it out
+    finer_diagnosis: Text | None = None  # a column, for which gaps in sensitivity are adjusted
     biopsied: Selection | None = None
     fields: dict[Text, Kind] = {}
     blank: list[Text] = []
@@ -111,6 +112,7 @@ class CohortSpec(Block):
         if self.one_case_a_lesion and self.lesion_id is None:
             raise ValueError("one_case_a_lesion needs lesion_id")
         barred = [*self.label_columns, *self.id_columns, self.biopsied and self.biopsied.column]
+        barred.append(self.finer_diagnosis)
         for name in self.fields:
             if name in barred:
                 raise ValueError(f"'{name}' is an id or follows from the diagnosis: not a field")
@@ -139,7 +141,7 @@ class CohortSpec(Block):
         """Every column that the study file names."""
         picked = [*self.subgroups.values(), self.biopsied]
         named = [*self.label_columns, *self.id_columns, *self.fields, *self.recode]
-        named += [*self.where, *self.exclude]
+        named += [*self.where, *self.exclude, *filter(None, [self.finer_diagnosis])]
         return list(dict.fromkeys(named + [each.column for each in picked if each]))
 
 
@@ -193,6 +195,14 @@ class Release(Block):
     cancer_sensitivity: Share = 0.8
     cancer_specificity: Share = 0.6
     attributes: list[Text] | None = None  # every subgroup, unless named
+    cancers: dict[Text, Share] = {}  # the least share of one class that must be called a cancer
+
+
+class Guard(Block):
+    """Changes to the fields that `guarded_fusion` reads."""
+
+    leave_out: list[Text] = []
+    keep: list[Text] = []
 
 
 class External(Block):
@@ -224,6 +234,7 @@ class StudySpec(Block):
     only_when_named: bool = False
     seed: int = Field(default=0, ge=0)
     folds: int = Field(default=5, ge=2)
+    draws: int = Field(default=3, ge=1)  # of the folds; headlines and verdicts rest on them all
     resamples: int | None = Field(default=None, ge=200)
     backbones: list[str] = Field(default=["resnet18.a1_in1k"], min_length=1)
     views: list[View] = Field(default=[View()], min_length=1)
@@ -233,6 +244,7 @@ class StudySpec(Block):
     predictions: Imported | None = None
     audited: str | None = None
     release: Release = Release()
+    guard: Guard = Guard()
     external: External | None = None
     source: Source = Source()
     published: Published = Published()
@@ -249,7 +261,18 @@ class StudySpec(Block):
             raise ValueError(
                 f"audited: no model '{self.audited}'. {suggestion(self.audited, choices)}"
             )
-        for name in [*self.ledger, *(self.external.fields.values() if self.external else [])]:
+        for name in self.release.cancers:
+            if name not in self.cohort.malignant:
+                hint = suggestion(name, self.cohort.malignant)
+                raise ValueError(
+                    f"release.cancers: '{name}' is not one of cohort.malignant. {hint}"
+                )
+        guarded = [*self.guard.leave_out, *self.guard.keep]
+        for name in [
+            *self.ledger,
+            *guarded,
+            *(self.external.fields.values() if self.external else []),
+        ]:
             if name not in self.cohort.fields:
                 hint = suggestion(name, self.cohort.fields)
                 raise ValueError(f"'{name}' is not one of cohort.fields. {hint}")

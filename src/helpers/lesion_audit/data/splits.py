@@ -1,7 +1,5 @@
 """Folds that keep a patient, and every copy of a photo, on one side."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -11,7 +9,6 @@ from scipy.sparse.csgraph import connected_components
 from lesion_audit.base.errors import AuditError
 
 TRAINING, VALIDATION = -1, -2  # in place of a fold's number, for rows that are never tested
-MANY_GROUPS = 10_000  # scikit-learn weighs every group against every fold, which is slow past this
 
 
 def components(first: ArrayLike, second: ArrayLike, rows: int) -> np.ndarray:
@@ -27,27 +24,21 @@ def linked_groups(keys: pd.DataFrame) -> np.ndarray:
     return components(np.tile(row, len(firsts)), np.concatenate(firsts), len(keys))
 
 
-def stratified_folds(labels: pd.Series, groups: pd.Series, folds: int, seed: int) -> pd.Series:
-    from sklearn.model_selection import StratifiedGroupKFold  # slow to import
+def stratified_folds(rows: pd.DataFrame, groups: pd.Series, folds: int, seed: int) -> pd.Series:
+    """Each class's groups are lined up by a hash of their images' ids, and cut into equal runs.
 
-    if groups.nunique() < folds or labels.value_counts().max() < folds:
-        raise AuditError(f"{groups.nunique()} patients are too few for {folds} folds.")
-    if groups.nunique() > MANY_GROUPS:
-        first = labels.groupby(groups).first()
-        by_group = np.empty(len(first), dtype=int)
-        shuffled = np.random.default_rng(seed).permutation(len(first))
-        # Dealt out like cards, a class at a time; with this many groups their sizes even out.
-        by_group[shuffled[np.argsort(first.to_numpy()[shuffled], kind="stable")]] = (
-            np.arange(len(first)) % folds
-        )
-        return groups.map(pd.Series(by_group, first.index)).rename("fold")
-    fold = np.empty(len(labels), dtype=int)
-    splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
-        for number, (_, test) in enumerate(splitter.split(labels, labels.astype(str), groups)):
-            fold[test] = number
-    return pd.Series(fold, labels.index, name="fold")
+    So a group that is split, joined or added moves only itself and the few at the cuts.
+    """
+    labels = rows["label"].cat.codes
+    hashes = pd.util.hash_pandas_object(f"{seed} " + rows["image_id"].astype(str), index=False)
+    rarity = labels.map(labels.value_counts().sort_index().rank(method="first"))
+    each = pd.DataFrame({"rarest": rarity, "hash": hashes}).groupby(groups).min()
+    by_class = each.sort_values("hash").groupby("rarest")["hash"]
+    if by_class.size().max() < folds:
+        raise AuditError(f"{len(each)} patients are too few for {folds} folds.")
+    run = by_class.cumcount() * folds // by_class.transform("size")
+    # Turned by class, or the first fold would get every class's spare group.
+    return groups.map((run + each["rarest"].astype(int)) % folds).rename("fold")
 
 
 def held_out(labels: pd.Series, share: float, seed: int) -> pd.Series:

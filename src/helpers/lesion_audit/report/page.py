@@ -22,6 +22,7 @@ from lesion_audit.data.table_files import read_csv, write_csv
 from lesion_audit.load import load_cohort, load_external, open_study
 from lesion_audit.report import parameters, show
 from lesion_audit.report.steps import RUN_VARIABLE, Step
+from lesion_audit.stats.bootstrap import stacked
 from lesion_audit.stats.drawing import STYLE
 from lesion_audit.stats.estimate import WITHHELD, Estimate
 from lesion_audit.stats.estimate_table import Estimates, worded
@@ -103,14 +104,21 @@ class Page:
         """What the earlier notebooks noted, such as their `findings` or `models`."""
         return [note for step in self.earlier for note in step.notes(kind)]
 
-    def predictions(self) -> dict[str, pd.DataFrame]:
-        """By model, under the cohort's index: those the table came with, and earlier notebooks'."""
+    def predictions(self, every_draw: bool = False) -> dict[str, pd.DataFrame]:
+        """By model, under the cohort's index: those the table came with, and earlier notebooks'.
+
+        With `every_draw`, a model that was fitted on several draws of the folds has each row once
+        for each, under a column `draw`.
+        """
         tables, rows = self.cohort.imported_predictions, self.cohort.rows
         for step in self.earlier:
             for model in step.notes("models"):
                 if model["rows"] != self.cohort.rows_digest:
                     raise AuditError("The last build is of another cohort. Run `make reports`.")
-                table = read_csv(step.private / "predictions" / f"{model['name']}.csv", KEYS)
+                folder = "draws" if every_draw and model.get("draws", 1) > 1 else ""
+                table = read_csv(
+                    step.private / "predictions" / folder / f"{model['name']}.csv", KEYS
+                )
                 place = pd.Index(rows["image_id"]).get_indexer(table["image_id"])
                 kinds = dict.fromkeys(["label", "predicted"], rows["label"].dtype)
                 tables[model["name"]] = table.astype(kinds).set_axis(rows.index[place])
@@ -239,9 +247,22 @@ class Page:
         table = pd.DataFrame.from_dict(lines, orient="index").fillna("–").rename_axis("figure")
         self.table(table.loc[:, (table != "–").any()], caption)
 
-    def save_predictions(self, tables: Mapping[str, pd.DataFrame]) -> None:
-        """Keep predictions under build/. Those that an earlier notebook saved stay."""
-        saved = {note["name"] for note in self.notes("models")}
-        for model in (name for name in tables if name not in saved):
-            self.step.note("models", {"name": model, "rows": self.cohort.rows_digest})
-            write_csv(tables[model], self.step.private / "predictions" / f"{model}.csv")
+    def save_predictions(self, *draws: Mapping[str, pd.DataFrame]) -> None:
+        """Keep predictions under build/: by model, for each draw of the folds.
+
+        Those that an earlier notebook saved stay as they are.
+        """
+        saved, folder = (
+            {note["name"] for note in self.notes("models")},
+            self.step.private / "predictions",
+        )
+        for model in (name for name in draws[0] if name not in saved):
+            note = {"name": model, "rows": self.cohort.rows_digest, "draws": len(draws)}
+            self.step.note("models", note)
+            write_csv(draws[0][model], folder / f"{model}.csv")
+            if len(draws) > 1:
+                write_csv(stacked(draws)[model], folder / "draws" / f"{model}.csv")
+
+    def save_external_predictions(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        for model, table in tables.items():
+            write_csv(table, self.step.private / "predictions" / "external" / f"{model}.csv")

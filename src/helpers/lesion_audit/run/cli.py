@@ -67,6 +67,9 @@ def parser() -> argparse.ArgumentParser:
     option("--images", type=Path, metavar="DIR", help="the photos, at any depth")
     option("--image-id", metavar="COL", help="the column that names each photo")
     option("--lesion-id", metavar="COL")
+    option("--predict", metavar="MODULE:FUNCTION", help="your trained model, to audit as it is")
+    option("--embed", metavar="MODULE:FUNCTION", help="its part that reads the photo alone")
+    option("--threshold", type=float, metavar="X", help="its cancer score counts from here up")
     option("--fields", action="append", default=[], metavar="COL,...", help="more model inputs")
     _table_options(option)
 

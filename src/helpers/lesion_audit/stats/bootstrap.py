@@ -85,7 +85,8 @@ class Bootstrap:
         recorded groups. With `empty`, a group with no rows keeps its place.
 
         A table may hold an image several times, once a seed or mask: those rows are pooled, and
-        are resampled together with their patient.
+        are resampled together with their patient. A column `draw` instead tells apart draws of the
+        folds: their scores are averaged, and their spread widens the intervals.
         """
         names = [keys] if isinstance(keys, str) else list(keys)
         if isinstance(tables, pd.DataFrame):
@@ -97,6 +98,14 @@ class Bootstrap:
             )
             for label, table in tables.items()
         ]
+        redrawn = any("draw" in table and table["draw"].nunique() > 1 for _, table in labelled)
+        if redrawn:
+            names = [*names, "(draw)"]
+            labelled = [
+                (keys | {"(draw)": draw}, rows)
+                for keys, table in labelled
+                for draw, rows in table.groupby(table.get("draw", np.zeros(len(table))))
+            ]
         parts = list(cells(labelled, by, rest, self.privacy, self.malignant))
         scorers = {
             place: Scorer(
@@ -117,7 +126,8 @@ class Bootstrap:
         known |= {name: {keys[name] for keys, _ in labelled} for name in names}
         known |= {name: {part.keys[name] for part in parts} for name in key_names(by)}
         by_class = ["class"] if any(metric in PER_CLASS for metric in metrics) else []
-        return Estimates(items, [*names, *key_names(by), *by_class, "metric"], known=known)
+        found = Estimates(items, [*names, *key_names(by), *by_class, "metric"], known=known)
+        return found.over_runs("(draw)") if redrawn else found
 
     def _coded(self, table: pd.DataFrame) -> pd.DataFrame:
         patient = self.patients.get_indexer(table[self.unit])
@@ -162,6 +172,17 @@ class Bootstrap:
         draws = np.broadcast_to(np.float32(np.nan), self.resamples)
         keys = {"class": key[1]} | cell.keys | {"metric": key[0]}
         return Estimate(np.nan, draws, resampling=self.resampling, withheld=withheld, keys=keys)
+
+
+def stacked(draws: Sequence[Mapping[Any, pd.DataFrame]]) -> dict[Any, pd.DataFrame]:
+    """Each model's predictions under several draws of the folds, as one table to be scored.
+
+    found = bootstrap.evaluate(stacked([predict(folds) for folds in cohort.fold_draws]), metrics)
+    """
+    return {
+        model: pd.concat(tables[model].assign(draw=draw) for draw, tables in enumerate(draws))
+        for model in draws[0]
+    }
 
 
 def _distinct(codes: np.ndarray) -> int:

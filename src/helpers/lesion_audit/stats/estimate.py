@@ -209,6 +209,8 @@ def monotone(formula: Callable[..., Any], *terms: Estimate) -> Estimate:
 
 def mean_of_runs(runs: Sequence[Estimate]) -> Estimate:
     """The mean of repeated runs on the same rows, with the runs resampled as well as patients."""
+    if len(runs) == 1:
+        return runs[0]
     count, values = len(runs), [run.value for run in runs]
     drawn = np.random.default_rng(0).multinomial(count, [1 / count] * count, len(runs[0].draws))
     # A bootstrap of a handful of runs understates their variance by (runs - 1) / runs.
