@@ -33,6 +33,7 @@ def stratified_folds(rows: pd.DataFrame, groups: pd.Series, folds: int, seed: in
     hashes = pd.util.hash_pandas_object(f"{seed} " + rows["image_id"].astype(str), index=False)
     rarity = labels.map(labels.value_counts().sort_index().rank(method="first"))
     each = pd.DataFrame({"rarest": rarity, "hash": hashes}).groupby(groups).min()
+    each["hash"] = pd.util.hash_array(each["hash"].to_numpy())  # or large groups would come first
     by_class = each.sort_values("hash").groupby("rarest")["hash"]
     if by_class.size().max() < folds:
         raise AuditError(f"{len(each)} patients are too few for {folds} folds.")
