@@ -73,7 +73,7 @@ def test_test_labels_cannot_reach_the_model(job):
 
 def test_finished_jobs_are_not_trained_again(job, demo_cohort, monkeypatch):
     trained = []
-    monkeypatch.setattr(tasks, "train", lambda job: trained.append(job) or train(job))
+    monkeypatch.setattr(tasks, "train", lambda job, _: trained.append(job) or train(job))
     jobs = [replace(job, schedule=Schedule(epochs)) for epochs in (1, 2)]
     tasks.train_all(jobs[:1], demo_cohort.study)
     tasks.train_all(jobs, demo_cohort.study)
