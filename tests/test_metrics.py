@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from lesion_audit.stats.metrics import METRICS, Scorer, point_scores
+from lesion_audit.base.errors import AuditError
+from lesion_audit.stats.metrics import METRICS, Scorer, detail, point_scores
 
 
 def by_scikit_learn(table, weight):
@@ -52,6 +53,32 @@ def test_every_metric_matches_scikit_learn_under_weights_and_ties(seed, decimals
         assert found[key] == pytest.approx(value, abs=1e-6, nan_ok=True), key
 
 
+@given(st.integers(0, 10**6), st.integers(0, 4), st.sampled_from([0.05, 0.5, 0.87, 0.95]))
+def test_matched_rates_lie_on_scikit_learns_roc_curve(seed, decimals, rate):
+    rng = np.random.default_rng(seed)
+    table = random_predictions(rng, decimals=decimals)
+    patient, weights = table["patient_id"].to_numpy(), rng.integers(0, 4, (60, 3)).astype(float)
+    metrics = [f"cancer_sensitivity@{rate}", f"cancer_specificity@{rate}"]
+    found = Scorer(table, patient, 60, metrics, ["a", "b"]).score(weights)
+    for weight, scores in zip(weights[patient].T, found.T, strict=True):
+        false, true, _ = sk.roc_curve(
+            table["label"] != "c", table["p_a"] + table["p_b"], sample_weight=weight
+        )
+        # Where the curve is upright at the rate, its better end counts.
+        expected = (
+            np.interp(1 - rate + 1e-12, false, true),
+            1 - np.interp(rate - 1e-12, true, false),
+        )
+        assert scores == pytest.approx(expected, abs=1e-6)
+    assert {detail(metric) for metric in metrics} == {"side"}
+
+
+@pytest.mark.parametrize("rate", ["87", "0", "1", "high", ""])
+def test_a_matched_rate_must_be_a_share(rate):
+    with pytest.raises(AuditError, match="between 0 and 1"):
+        point_scores(random_predictions(np.random.default_rng(0)), [f"cancer_sensitivity@{rate}"])
+
+
 def test_undefined_is_not_zero():
     table = random_predictions(np.random.default_rng(0))
     scores = point_scores(
@@ -62,6 +89,8 @@ def test_undefined_is_not_zero():
 
 def test_hard_labels_have_no_probability_metrics():
     table = random_predictions(np.random.default_rng(0)).drop(columns=["p_a", "p_b", "p_c"])
-    scores = point_scores(table, ["accuracy", "brier", "ece", "macro_auroc"])
+    scores = point_scores(
+        table, ["accuracy", "brier", "ece", "macro_auroc", "cancer_sensitivity@0.9"], ["a"]
+    )
     assert scores.pop("accuracy") == pytest.approx((table["label"] == table["predicted"]).mean())
     assert np.isnan(list(scores.values())).all()

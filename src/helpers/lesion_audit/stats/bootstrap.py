@@ -199,6 +199,11 @@ def _few(
             return partial(
                 small_samples.wilson, value, small_samples.effective_patients(patient[measure.rows])
             )
+    elif measure.kind == "matched":
+        sides = patient[measure.rows], patient[~measure.rows]
+        if min(map(_distinct, sides)) * margin < FEW_OUTCOMES:
+            count = 1 / sum(1 / small_samples.effective_patients(side) for side in sides)
+            return partial(small_samples.wilson, value, count)
     elif measure.positive is not None:
         sides = patient[measure.positive], patient[~measure.positive]
         fewer = min(map(_distinct, sides))

@@ -31,6 +31,8 @@ METRICS = ["accuracy", *MEANS, *PER_CLASS, *CANCER, "brier", "ece"]
 BREAKDOWN = ["accuracy", "cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
 BREAKDOWN += ["cancer_precision", "cancer_npv", "balanced_accuracy", "macro_auroc", "ece", "brier"]
 BREAKDOWN += TWO_BY_TWO
+# As `cancer_sensitivity@0.87`: at the threshold where the other rate is that number.
+MATCHED = ("cancer_sensitivity", "cancer_specificity")
 Key = tuple[str, str]  # metric, class
 
 
@@ -48,7 +50,17 @@ def detail(metric: str) -> str:
     """The finest cut of a table that a metric tells of."""
     if metric in [*PER_CLASS, *MEANS]:
         return "class"
-    return "side" if metric in METRICS else "patient"
+    return "side" if metric in METRICS or matched_at(metric) else "patient"
+
+
+def matched_at(metric: str) -> float | None:
+    """The 0.87 of `cancer_sensitivity@0.87`, and None for any other kind of metric."""
+    name, at, text = metric.partition("@")
+    if not at or name not in MATCHED:
+        return None
+    if not 0 < (rate := float(pd.to_numeric(text, errors="coerce"))) < 1:
+        raise AuditError(f"'{metric}' needs a number between 0 and 1 after the @, as {name}@0.9.")
+    return rate
 
 
 def cancer_probability(predictions: pd.DataFrame, malignant: Sequence[str]) -> pd.Series:
@@ -166,6 +178,12 @@ class Scorer:
         return metric, name
 
     def _measure(self, metric: str, name: str) -> Measure:
+        if rate := matched_at(metric):
+            cancer = np.isin(self.classes, self.malignant)
+            actual, risk = cancer[self.label], self.probabilities[:, cancer].sum(axis=1)
+            if metric.startswith("cancer_sensitivity"):
+                return self._matched(actual, risk, rate)
+            return self._matched(~actual, -risk, rate)
         if metric not in [*METRICS, "f1"]:
             if metric not in self.table:
                 raise AuditError(f"There is no metric '{metric}'. {suggestion(metric, METRICS)}")
@@ -245,6 +263,30 @@ class Scorer:
             return divide(np.einsum("sr,sr->r", winners, beaten), winners.sum(axis=0) * beaten[-1])
 
         return Measure("auroc", self.everyone, value, positive=positive)
+
+    def _matched(self, positive: np.ndarray, score: np.ndarray, specificity: float) -> Measure:
+        """Sensitivity on the ROC curve, whose corners are joined by straight lines."""
+        if np.isnan(score).any() or positive.all() or not positive.any():
+            return self._undefined()
+        level = np.unique(score, return_inverse=True)[1]
+        mix = np.sign(np.bincount(level, positive)) - np.sign(np.bincount(level, ~positive))
+        # Neighbouring scores of one side alone lie on one line, so they share a step.
+        step = np.cumsum(np.r_[True, (mix[1:] != mix[:-1]) | (mix[1:] == 0)])[level]
+        sides = [
+            self._sums(step[side], self.patient[side], step.max() + 1)
+            for side in (~positive, positive)
+        ]
+
+        def value(weights: np.ndarray) -> np.ndarray:
+            cleared, missed = (np.cumsum(side @ weights, axis=0) for side in sides)
+            target, each = specificity * cleared[-1].astype(float), np.arange(weights.shape[1])
+            end = np.maximum((cleared < target * (1 - 1e-9)).sum(axis=0), 1)
+            before, after = (end - 1, each), (end, each)
+            along = divide(target - cleared[before], cleared[after] - cleared[before]).clip(0, 1)
+            lost = missed[before] + along * (missed[after] - missed[before])
+            return 1 - divide(lost, missed[-1])
+
+        return Measure("matched", positive, value, positive=positive)
 
 
 def point_scores(
