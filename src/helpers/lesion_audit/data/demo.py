@@ -6,7 +6,8 @@
 - `grew` is unknown at random, which must not be reported as a leak.
 - `biopsied` follows from the diagnosis.
 - Photos of skin types 5 and 6 show less of the lesion.
-- The screening clinic sees mostly the easiest class; its photos are no different.
+- The screening clinic sees mostly the easiest class. Its lesions look no different, but its photos
+  carry a small scale bar in the middle of the bottom edge.
 - A few photos appear twice under different patients, some with another diagnosis.
 - A second, external cohort was taken with a bluer camera, and records only age and sex.
 """
@@ -28,6 +29,7 @@ CANCERS = ["carcinoma", "melanoma"]
 QUESTIONNAIRE = ["smoker", "family_history", "diameter"]
 DUPLICATES, CONFLICTS = 6, 3
 CASE_MIX = {"referral": [0.36, 0.30, 0.22, 0.12], "screening": [0.10, 0.12, 0.08, 0.70]}
+MARKED_CLINIC = "screening"
 SKIN = [
     (246, 214, 196),
     (232, 192, 166),
@@ -78,8 +80,17 @@ def write(folder: Path, patients: int = PATIENTS) -> None:
 def _save_photos(table: pd.DataFrame, folder: Path, cast: tuple[float, ...] = (1, 1, 1)) -> None:
     for row in table.itertuples():
         pixels, _ = draw(row.diagnosis, row.skin_type, photo_rng(row.image))
+        if getattr(row, "clinic", None) == MARKED_CLINIC:
+            pixels = with_scale_bar(pixels)
         tinted = (pixels * np.array(cast)).clip(0, 255).astype(np.uint8)
         Image.fromarray(tinted).save(folder / f"{row.image}.jpg", quality=92)
+
+
+def with_scale_bar(pixels: np.ndarray) -> np.ndarray:
+    """Clear of the corners, and outside the central three quarters of the photo."""
+    marked = pixels.copy()
+    marked[-5, 46:67] = marked[-8:-5, 46:67:5] = 235
+    return marked
 
 
 def photo_rng(name: str) -> np.random.Generator:
