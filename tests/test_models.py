@@ -4,9 +4,13 @@ import pytest
 from scipy.stats.contingency import association as scipy_association
 from sklearn.kernel_ridge import KernelRidge
 
+from lesion_audit.data.column_names import names_ancestry, names_tone
+from lesion_audit.data.study import load_study
+from lesion_audit.load import load_cohort
 from lesion_audit.models import guard, reference
 from lesion_audit.models.cross_fitting import cross_fit, image_scores, one_hot
 from lesion_audit.models.fields import association, hide
+from lesion_audit.models.guard_fields import doubted_fields, guard_fields
 from lesion_audit.models.kernel import KernelHead
 from lesion_audit.stats.metrics import point_scores
 
@@ -91,7 +95,91 @@ def test_a_fields_held_out_evidence_equals_refitting_without_the_patient(demo_co
     monkeypatch.setattr(guard, "GROUPS_AT_ONCE", 100)
     answers, truth = demo_cohort.fields["bleeds"].astype(str), one_hot(demo_cohort)
     groups = demo_cohort.rows["group"].to_numpy()
-    held_out = guard.FieldEvidence(answers, truth, 20).held_out(answers, truth, groups)
+    held_out = guard.FieldEvidence(answers, truth, groups, 20).held_out(answers, truth, groups)
     for own in (groups == group for group in (0, 150, 777)):
-        refitted = guard.FieldEvidence(answers[~own], truth[~own], 20).ratios(answers[own])
-        np.testing.assert_allclose(held_out[own], refitted, atol=0.002)
+        refitted = guard.FieldEvidence(answers[~own], truth[~own], groups[~own], 20)
+        np.testing.assert_allclose(held_out[own], refitted.ratios(answers[own]), atol=0.002)
+
+
+@pytest.mark.parametrize("common, rare", [("usual", "rare"), (0.0, 1.0)])
+def test_a_level_gives_evidence_only_if_enough_patients_hold_it(common, rare):
+    def evidence(patients, rows_each):
+        answers = pd.Series([common] * 400 + [rare] * patients * rows_each)
+        label = np.r_[np.arange(400) % 2, np.zeros(patients * rows_each, int)]
+        groups = np.r_[np.arange(400), 400 + np.arange(patients).repeat(rows_each)]
+        fitted = guard.FieldEvidence(answers, np.eye(2)[label], groups, 20)
+        return fitted.ratios(pd.Series([rare]))[0]
+
+    np.testing.assert_allclose(evidence(patients=3, rows_each=30), 0, atol=1e-3)
+    assert evidence(patients=30, rows_each=3)[1] == pytest.approx(np.log(20 / 220), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Fitzpatrick",
+        "fst",
+        "skinType",
+        "SKIN_TONE",
+        "skintone",
+        "monk_scale",
+        "fototipo",
+        "race",
+        "race_white",
+        "Ethnic group",
+        "self_reported_ethnicity",
+        "ancestry_pc1",
+        "country_of_birth",
+    ],
+)
+def test_a_name_that_says_tone_or_ancestry_is_known(name):
+    assert names_tone(name) or names_ancestry(name)
+
+
+def test_other_names_are_not_taken_for_them():
+    names = ["skin_cancer_history", "lesion_colour", "trace", "stone", "family_history", "fitness"]
+    assert [name for name in names if names_tone(name) or names_ancestry(name)] == []
+
+
+def test_the_guard_leaves_out_tone_ancestry_and_doubted_fields(small, tmp_path):
+    table = pd.read_csv(tmp_path / "cohort.csv")
+    table.assign(q7=table["skin_type"], Ethnicity=table["coin"]).to_csv(tmp_path / "cohort.csv")
+    entry = {"collected": "Asked.", "source": "us"}
+    path = small(
+        cohort={
+            "fields": {"q7": "category", "Ethnicity": "category"},
+            "subgroups": {"tone": {"column": "q7"}},
+        },
+        ledger={
+            "smoker": entry | {"concerns": ["unreliable"]},
+            "grew": entry | {"concerns": ["unreliable"], "contradicted": "It is not."},
+            "site": entry | {"concerns": ["subjective"]},
+        },
+        guard={"leave_out": ["sex"], "keep": ["coin"]},
+    )
+    cohort = load_cohort(load_study(str(path), tmp_path))
+    assert doubted_fields(cohort) == ["coin", "smoker"]
+    assert str(guard_fields(cohort)) == (
+        "It reads age, site, bleeds, grew, coin, family_history and diameter. It leaves out sex "
+        "(as the study file asks); smoker (doubted by the ledger); q7 (skin tone); Ethnicity "
+        "(ancestry)."
+    )
+    arms = reference.usual_arms(cohort, None, cohort.folds)
+    assert list(arms["metadata"].fields) == list(cohort.fields)
+    fit = cross_fit(cohort, *arms["guarded_fusion"])
+    pd.testing.assert_frame_equal(
+        fit.predict(hide(cohort.fields, ["sex", "smoker", "q7", "Ethnicity"])), fit.predict()
+    )
+
+
+def test_with_no_field_left_the_guard_is_the_image_model(small, tmp_path, demo_cohort):
+    path = small(guard={"leave_out": list(demo_cohort.fields)})
+    cohort = load_cohort(load_study(str(path), tmp_path))
+    features = pd.DataFrame(
+        one_hot(cohort) + np.random.default_rng(0).normal(size=(len(cohort), 4))
+    )
+    arms = reference.usual_arms(cohort, features, cohort.folds)
+    guarded, image = (cross_fit(cohort, *arms[n]).predict() for n in ("guarded_fusion", "image"))
+    pd.testing.assert_frame_equal(guarded, image)
+    alone = cross_fit(cohort, *reference.usual_arms(cohort, None, cohort.folds)["guarded_fusion"])
+    assert alone.predict().groupby("fold")["p_nevus"].nunique().max() == 1

@@ -15,26 +15,34 @@ from lesion_audit.models.fields import field_names
 RANK_POINTS = np.linspace(0, 1, 21)
 RANK_BANDWIDTH = 0.06
 GROUPS_AT_ONCE = 1000
+FEWEST_FOR_EVIDENCE = 20  # patients at one level
 
 
 class FieldEvidence:
     """One field's log-likelihood ratio for each class, among the rows where it is known.
 
-    Conditioning on being known removes what being known says. A blank or unknown gives zeros.
+    Conditioning on being known removes what being known says. A blank or unknown gives zeros,
+    and so does a level that few patients hold, however many rows they have.
     """
 
-    def __init__(self, answers: pd.Series, truth: np.ndarray, smoothing: float) -> None:
+    def __init__(
+        self, answers: pd.Series, truth: np.ndarray, groups: np.ndarray, smoothing: float
+    ) -> None:
         self.smoothing = smoothing
         self.numeric = pd.api.types.is_numeric_dtype(answers)
         seen = answers.dropna()
         self.seen: Any = (
             np.sort(seen) if self.numeric else seen.astype(str).value_counts().index[:MOST_LEVELS]
         )
+        self.common = _patients(self._every_level(answers), groups) >= FEWEST_FOR_EVIDENCE
         self.counts = self._levels(answers).T @ truth
         overall = self.counts.sum(axis=1, keepdims=True) + 0.5
         self.overall = overall / overall.sum()
 
     def _levels(self, answers: pd.Series) -> np.ndarray:
+        return self._every_level(answers)[:, self.common]
+
+    def _every_level(self, answers: pd.Series) -> np.ndarray:
         """Rows x levels: one-hot, or for a number a bell curve around its rank."""
         if not self.numeric:
             return self.seen.get_indexer(answers)[:, None] == np.arange(len(self.seen))
@@ -64,6 +72,12 @@ class FieldEvidence:
         return ratios
 
 
+def _patients(levels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """How many hold each level; under a bell curve, Kish's effective number."""
+    held = pd.DataFrame(levels, dtype=float).groupby(groups).max().to_numpy()
+    return held.sum(axis=0) ** 2 / (held**2).sum(axis=0).clip(1e-300)
+
+
 class GuardedFusion(ClassifierMixin, BaseEstimator):
     """The image model's log-probabilities, plus each known field's weighted evidence.
 
@@ -80,7 +94,12 @@ class GuardedFusion(ClassifierMixin, BaseEstimator):
         answers, image = _split(X)
         self.prior_ = truth.mean(axis=0)
         self.image_model_ = None if image.empty else clone(self.image_model).fit(image, y)
-        self.evidence_ = {n: FieldEvidence(answers[n], truth, self.smoothing) for n in answers}
+        self.evidence_ = {
+            name: FieldEvidence(answers[name], truth, groups, self.smoothing) for name in answers
+        }
+        if not self.evidence_:
+            self.weights_ = np.empty(0)
+            return self
         ratios = np.stack(
             [e.held_out(answers[n], truth, groups) for n, e in self.evidence_.items()]
         )

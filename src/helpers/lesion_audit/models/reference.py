@@ -14,6 +14,7 @@ from lesion_audit.data.study import Study
 from lesion_audit.models.cross_fitting import Decision, Photo, image_scores
 from lesion_audit.models.fields import encoder
 from lesion_audit.models.guard import GuardedFusion
+from lesion_audit.models.guard_fields import guard_fields
 
 
 def logistic(C: float = 0.3, class_weight: str | None = None) -> Pipeline:
@@ -55,7 +56,7 @@ def usual_arms(
         arms["metadata"] = Arm(logistic(), None, fields)
         if scores is not None:
             arms["fusion"] = Arm(logistic(), scores, fields)
-        arms["guarded_fusion"] = Arm(guarded_fusion(), scores, fields)
+        arms["guarded_fusion"] = Arm(guarded_fusion(), scores, fields[guard_fields(cohort).read])
     for name, own in own_models(cohort.study).items():
         # It may have weighted its classes or tuned a threshold, which the prior would do again.
         arms[name] = Arm(own, features, fields, "own" if hasattr(own, "predict") else "likeliest")

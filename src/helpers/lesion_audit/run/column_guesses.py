@@ -4,15 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
-from unicodedata import normalize
 
 import pandas as pd
 
 from lesion_audit.data import parsing
+from lesion_audit.data.column_names import TONE, plain_words
 from lesion_audit.data.schema import MOST_LEVELS, Kind
 
-# A name must match whole, so that age_at_death and biopsy_site do not. These words say nothing.
-FILLER = r"\b(patient|pt|years?|yrs?|approx|general|challenge|condition|has|is|of|in|\d)\b"
+# A name must match whole, so that age_at_death and biopsy_site do not.
 LENGTH = r"(size|length|width|diam)"
 MEANINGS = {
     "age": r"(age|idade|edad|alter|eta|leeftijd)( group| band| range)?",
@@ -25,7 +24,7 @@ MEANINGS = {
     r"(e?s|y|ed?|ing|ion|ful)?|symptoms?( increasing size| bothersome appearance)?"
     r"|(textures? )?(raised|flat|rough|fluid filled)( or \w+)?",
     "race": r"race|ethnicity",
-    "tone": r".*\b(fit[sz]\w*|tone|fst|mst|ita|skin ?(type|colou?r)|phototype|monk)\b.*",
+    "tone": TONE,
     "id": r".*\b(u?u?id|mrn|name|no|nr|num|number|code|record|subject|participant)\b.*",
 }
 INPUTS = ["age", "sex", "site", "size", "symptom"]
@@ -43,7 +42,7 @@ class PatientColumn(NamedTuple):
 
 def meanings(table: pd.DataFrame) -> dict[str, str]:
     """A key of MEANINGS for each column that plainly has one."""
-    words = {name: _words(name) for name in table}
+    words = {name: plain_words(name) for name in table}
     # A word that starts most names, sex's among them, is the data set's own, as in midas_gender.
     starts = Counter(text.partition(" ")[0] for text in words.values())
     prefixes = {m[1] for w in words.values() if (m := re.fullmatch(r"(\w+) (sex|gender)", w))}
@@ -58,12 +57,6 @@ def meanings(table: pd.DataFrame) -> dict[str, str]:
         if meaning:
             found[name] = meaning
     return found
-
-
-def _words(name: str) -> str:
-    unaccented = re.sub(r"[\u0300-\u036f]", "", normalize("NFKD", name))
-    spaced = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z\d])", " ", unaccented).lower()
-    return " ".join(re.sub(FILLER, "", spaced).split())
 
 
 def _filled(column: pd.Series) -> pd.Series:
