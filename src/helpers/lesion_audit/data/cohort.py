@@ -1,11 +1,11 @@
 """A study's rows: roles, typed fields, subgroups, exclusions and photos."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import combinations
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 
@@ -39,6 +39,7 @@ class Cohort:
     imported: pd.DataFrame  # predictions that came with the table: model, predicted, p_<class>
     notes: tuple[str, ...] = ()  # how the table was read, where a reader could doubt it
     privacy: Privacy = field(default_factory=Privacy)
+    probes: Mapping[str, Any] = field(default_factory=dict)  # of each trained model, once tried
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -78,6 +79,7 @@ class Cohort:
         has = {
             "photos": "photo" in self.rows,
             "fields": not self.fields.columns.empty,
+            "reference": self.study.spec.fits_reference_models,
             # The order of a scale is never guessed.
             "tone": tone and (tone.groups or tone.bins) and len(self.for_sharing(print).tones) > 1,
         }
@@ -110,6 +112,13 @@ class Cohort:
     @property
     def photos(self) -> Photos:
         return Photos(self.study.cache)
+
+    @cached_property
+    def photo_files(self) -> pd.DataFrame:
+        """The `path` of each row's photo, and the hash of its `content`."""
+        folder = self.study.folder / (self.study.spec.cohort.photos or "")
+        found = self.photos.files(folder, list(self.rows["image_id"]), list(self.rows["photo"]))
+        return found.set_axis(self.rows.index)
 
     @property
     def complete(self) -> pd.Series:
@@ -262,7 +271,8 @@ class Cohort:
 
     @property
     def inputs_digest(self) -> str:
-        return digest(self.digest, self.study.spec.model_dump(exclude={"notebooks"}))
+        versions = [found["version"] for found in self.probes.values()]
+        return digest(self.digest, self.study.spec.model_dump(exclude={"notebooks"}), versions)
 
     @cached_property
     def rows_digest(self) -> str:

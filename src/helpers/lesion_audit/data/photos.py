@@ -5,17 +5,18 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from lesion_audit.base.cache import ArrayStore, code_digest, digest, file_digest, package_digest
-from lesion_audit.base.errors import listing
+from lesion_audit.base.errors import AuditError, listing
 from lesion_audit.base.progress import progress
 from lesion_audit.data.alterations import alter
-from lesion_audit.data.image_files import read_image, why_not_read
+from lesion_audit.data.image_files import UPRIGHT, read_image, why_not_read
 from lesion_audit.data.photo_names import PhotoFolder, find, identity, stem, without_extension
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "decode",
     "find",
     "identity",
+    "original",
     "stem",
     "without_extension",
 ]
@@ -44,6 +46,18 @@ def decode(path: Path) -> tuple[np.ndarray, int]:
     """The whole frame, upright, as SIDE x SIDE x RGB; and the file's shorter side."""
     image, shorter = read_image(path, MOST_PIXELS, enough=2 * SIDE)
     return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, reducing_gap=3)), shorter
+
+
+def original(path: Path) -> Image.Image:
+    """Upright and at its own size, with the values that a user's `convert("RGB")` gives."""
+    with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+        if file.mode.startswith(("I", "F")):  # convert() would clip these to white
+            return read_image(path, MOST_PIXELS, enough=MOST_PIXELS)[0]
+        image, turn = file.convert("RGB"), None
+        with suppress(Exception):  # cameras write all manner of EXIF
+            turn = UPRIGHT.get(file.getexif().get(ExifTags.Base.Orientation, 1))
+    image.info.clear()  # or a model that reads the EXIF would turn it again
+    return image if turn is None else image.transpose(turn)
 
 
 DECODING = digest(SIDE, code_digest(decode), package_digest("data/image_files.py"))
@@ -97,6 +111,23 @@ class Photos:
 
         columns = ["photo", "side", "fault", "detail"]
         return pd.DataFrame(map(row, names, candidates), columns=columns)
+
+    def files(self, folder: Path, names: Sequence[str], photos: Sequence[str]) -> pd.DataFrame:
+        """For names that were ingested as these photos: each one's `path` and `content` hash."""
+        index = PhotoFolder(folder, names)
+        candidates = [[p for p in index.files(name) if not why_not_read(p)] for name in names]
+        content = self._contents([path for paths in candidates for path in paths])
+        decoded, _ = self._decode_new({key: path for path, key in content.items()})
+        photo_of = {path: decoded[key][0] for path, key in content.items() if key in decoded}
+        found = [
+            next((path for path in paths if photo_of.get(path) == photo.partition("+")[0]), None)
+            for paths, photo in zip(candidates, photos, strict=True)
+        ]
+        if None in found:
+            raise AuditError("The photos changed during the run. Run it again.")
+        return pd.DataFrame(
+            [(path, content[path]) for path in found if path], columns=["path", "content"]
+        )
 
     def _contents(self, paths: list[Path]) -> dict[Path, str]:
         """Each file's hash, read again only when the file system says that it was touched."""

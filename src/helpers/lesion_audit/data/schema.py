@@ -23,6 +23,8 @@ BUILT_IN_MODELS = [
 ]
 MOST_LEVELS = 50  # of one field that models tell apart
 ModelName = Annotated[str, Field(pattern=r"^\w[\w-]*$")]
+Function = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]  # module:function
+Finite = Annotated[float, Field(allow_inf_nan=False)]
 Kind = Literal["number", "category", "boolean"]
 
 
@@ -183,12 +185,21 @@ class Imported(Block):
 
     score: Values = []
     predicted: Values = []
-    threshold: float | None = Field(default=None, allow_inf_nan=False)
+    threshold: Finite | list[Finite] | None = None  # a list has one for each model
+    target_sensitivity: Share | None = None
     model: Text | None = None
 
     @property
     def columns(self) -> list[str]:
         return [*self.score, *self.predicted, *filter(None, [self.model])]
+
+
+class Trained(Block):
+    """A model that is only ever called, never fitted."""
+
+    predict: Function
+    embed: Function | None = None
+    threshold: Share | None = None
 
 
 class Release(Block):
@@ -239,7 +250,9 @@ class StudySpec(Block):
     backbones: list[str] = Field(default=["resnet18.a1_in1k"], min_length=1)
     views: list[View] = Field(default=[View()], min_length=1)
     weights: dict[str, str] = {}
-    models: dict[ModelName, Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]] = {}
+    models: dict[ModelName, Function] = {}
+    trained: dict[ModelName, Trained] = {}
+    reference_models: bool = False  # fit ours beside the `trained` ones
     ledger: dict[Text, LedgerEntry] = {}
     predictions: Imported | None = None
     audited: str | None = None
@@ -250,13 +263,31 @@ class StudySpec(Block):
     published: Published = Published()
     population: Population | None = None
 
+    @property
+    def fits_reference_models(self) -> bool:
+        asked = self.reference_models or self.models or self.audited in BUILT_IN_MODELS
+        return bool(asked or not self.trained)
+
+    @model_validator(mode="after")
+    def trained_can_be_called(self) -> Self:
+        for name, model in self.trained.items():
+            if name in [*BUILT_IN_MODELS, *self.models]:
+                raise ValueError(f"trained: '{name}' is the name of another model")
+            if model.embed and self.cohort.photos is None:
+                raise ValueError(f"trained.{name}.embed needs cohort.photos")
+            if self.cohort.photos is None and not self.cohort.fields:
+                raise ValueError(f"trained.{name} has nothing to read: give photos or fields")
+            if self.cohort.one_case_a_lesion:
+                raise ValueError("a trained model scores each photo, so lesions cannot be pooled")
+        return self
+
     @model_validator(mode="after")
     def names_agree(self) -> Self:
         if self.predictions and self.cohort.one_case_a_lesion:
             raise ValueError("predictions made elsewhere cannot be pooled by lesion")
         if taken := [name for name in self.models if name in BUILT_IN_MODELS]:
             raise ValueError(f"models: '{taken[0]}' is the name of a built-in model")
-        choices = [*BUILT_IN_MODELS, *self.models]
+        choices = [*BUILT_IN_MODELS, *self.models, *self.trained]
         if self.audited and not self.predictions and self.audited not in choices:
             raise ValueError(
                 f"audited: no model '{self.audited}'. {suggestion(self.audited, choices)}"

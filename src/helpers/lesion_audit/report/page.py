@@ -20,6 +20,7 @@ from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.study import available, load_study
 from lesion_audit.data.table_files import read_csv, write_csv
 from lesion_audit.load import load_cohort, load_external, open_study
+from lesion_audit.models.trained import TrainedModel, with_trained
 from lesion_audit.report import parameters, show
 from lesion_audit.report.steps import RUN_VARIABLE, Step
 from lesion_audit.stats.bootstrap import stacked
@@ -74,7 +75,7 @@ class Page:
 
     @cached_property
     def cohort(self) -> Cohort:
-        cohort = load_cohort(self.study)
+        cohort = with_trained(load_cohort(self.study))
         if self._run and self._run["inputs"] != cohort.inputs_digest:
             raise AuditError("The study file or the data changed during the run. Run it again.")
         return self._as_published(cohort)
@@ -83,6 +84,11 @@ class Page:
     def external(self) -> Cohort:
         """The second cohort, with our labels, fields and definition of cancer."""
         return self._as_published(load_external(self.cohort))
+
+    @cached_property
+    def trained(self) -> dict[str, TrainedModel]:
+        """The study file's `trained` models, which can be asked about altered records."""
+        return {name: TrainedModel(self.cohort, name) for name in self.spec.trained}
 
     def _as_published(self, cohort: Cohort) -> Cohort:
         """The privacy rule is applied here, before anything is computed. The owner sees all."""
@@ -105,12 +111,15 @@ class Page:
         return [note for step in self.earlier for note in step.notes(kind)]
 
     def predictions(self, every_draw: bool = False) -> dict[str, pd.DataFrame]:
-        """By model, under the cohort's index: those the table came with, and earlier notebooks'.
+        """By model, under the cohort's index: trained, imported or an earlier notebook's.
 
         With `every_draw`, a model that was fitted on several draws of the folds has each row once
         for each, under a column `draw`.
         """
-        tables, rows = self.cohort.imported_predictions, self.cohort.rows
+        tables = {name: model.predict() for name, model in self.trained.items()}
+        for name, table in tables.items():
+            write_csv(table, self.step.private / "predictions" / f"{name}.csv")
+        tables, rows = tables | self.cohort.imported_predictions, self.cohort.rows
         for step in self.earlier:
             for model in step.notes("models"):
                 if model["rows"] != self.cohort.rows_digest:
@@ -129,16 +138,15 @@ class Page:
         return tables
 
     def audited(self, models: Sequence[str], strict: bool = False) -> str:
-        """The model to judge: the study file's choice, or else the safest that there is.
+        """The model to judge: the study file's choice, its first trained one, or else the safest.
 
         Unless `strict`, a choice that this page does not have gives way to the safest.
         """
         named = self.spec.audited
         if strict and named:
             require([named], models, "model to audit named")
-        return next(
-            m for m in [named or "", "guarded_fusion", "kernel", "image", *models] if m in models
-        )
+        preferred = [named or "", *self.spec.trained, "guarded_fusion", "kernel", "image", *models]
+        return next(model for model in preferred if model in models)
 
     def published(self, kind: str, first: str, second: str) -> Callable[[Estimate], float | None]:
         """Looks up an estimate's published figure, by two of its keys, for `Estimates.annotate`."""
@@ -253,7 +261,7 @@ class Page:
         Those that an earlier notebook saved stay as they are.
         """
         saved, folder = (
-            {note["name"] for note in self.notes("models")},
+            {note["name"] for note in self.notes("models")} | set(self.spec.trained),
             self.step.private / "predictions",
         )
         for model in (name for name in draws[0] if name not in saved):

@@ -10,6 +10,8 @@ from lesion_audit.data.loading import absent_data
 from lesion_audit.data.splits import tested
 from lesion_audit.data.study import Study, external_study
 from lesion_audit.load import load_cohort, load_external
+from lesion_audit.models.calling import SCORE
+from lesion_audit.models.trained import with_trained
 from lesion_audit.report import parameters
 from lesion_audit.run.notebook_source import Contract, contract, left_out, needs, offered, sources
 
@@ -26,11 +28,13 @@ def checked_sources(study: Study) -> dict[str, Path]:
 def check_study(study: Study) -> None:
     """All that `reports` checks first, and the backbones too, which costs an import of torch."""
     problems: list[str] = []
-    if _attempt(problems, checked_sources, study) and "photos" in offered(study.spec):
+    uses_backbones = {"photos", "reference"} <= offered(study.spec)
+    if _attempt(problems, checked_sources, study) and uses_backbones:
         for name in _backbones(study):
             _attempt(problems, _check_backbone, name, study.weights.get(name))
     cohort = _attempt(problems, load_cohort, study)
     refuse(problems)
+    cohort = with_trained(cohort, afresh=True)
     describe(cohort)
     check_cohort(cohort)
     if _tests_externally(study) and (advice := absent_data(external_study(study))):
@@ -43,7 +47,8 @@ def check_cohort(cohort: Cohort) -> None:
     contracts = {source.stem: contract(source, study.spec) for source in _running(study)}
     problems = [*_unmet_requirements(cohort, contracts), *_missing_models(cohort, contracts)]
     problems += _absent_population_groups(cohort)
-    fits = not study.spec.predictions or any(each.makes != [] for each in contracts.values())
+    given = study.spec.predictions or study.spec.trained
+    fits = not given or any(each.makes != [] for each in contracts.values())
     _attempt(problems, _check_folds if fits else _check_sides, cohort)
     if study.spec.models:
         _attempt(problems, _check_own_models, study)
@@ -112,7 +117,8 @@ def _unmet_requirements(cohort: Cohort, contracts: dict[str, Contract]) -> Itera
 
 
 def _missing_models(cohort: Cohort, contracts: dict[str, Contract]) -> Iterator[str]:
-    made, audited = list(cohort.imported["model"].unique()), cohort.study.spec.audited
+    made = [*cohort.study.spec.trained, *cohort.imported["model"].unique()]
+    audited = cohort.study.spec.audited
     for name, declared in contracts.items():
         if declared.reads_predictions and not made:
             yield (
@@ -223,9 +229,22 @@ def describe(cohort: Cohort) -> None:
     for model, own in cohort.imported.groupby("model", sort=False):
         called = own["predicted"].isin(cohort.malignant).sum()
         print(f"Model {model}: calls {called:,} of {len(own):,} rows cancer, {_call_rule(cohort)}")
+    for model, found in cohort.probes.items():
+        print(f"Model {model}: answers {len(found['answers'])} rows, {_answer_rule(cohort, model)}")
+        for name, outcome in found["fatal_blanks"].items():
+            print(f"  it {outcome} if {name} is blank")
     for caveat in cohort.caveats:
         print(caveat)
     print(f"Hash {cohort.digest[:12]}")
+
+
+def _answer_rule(cohort: Cohort, model: str) -> str:
+    threshold, columns = cohort.study.spec.trained[model].threshold, cohort.probes[model]["columns"]
+    if columns == [SCORE]:
+        return f"cancer from a score of {0.5 if threshold is None else threshold:g} up"
+    if threshold is None:
+        return f"by the highest of {listing(columns)}"
+    return f"cancer where the cancers' probabilities add up to {threshold:g} or more"
 
 
 def _call_rule(cohort: Cohort) -> str:

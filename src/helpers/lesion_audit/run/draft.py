@@ -8,14 +8,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+from pydantic import ValidationError
 
 from lesion_audit.base.errors import AuditError, listing, require
 from lesion_audit.data import parsing
 from lesion_audit.data.loading import read_label
+from lesion_audit.data.schema import BUILT_IN_MODELS, Trained
 from lesion_audit.run import column_guesses as guess
 from lesion_audit.run.table_options import cohort_block, cohort_spec, split_names
 
 UNKNOWN_WORDS = ["unk", "unknown", "not known", "?", "don't know"]
+FOR_TRAINED = ["01", "04", "05", "08", "10", "11"]  # the others only study models that we fit
 FEW_LEVELS = 12  # more may be names, which must reach neither the draft nor a report
 
 
@@ -33,6 +36,7 @@ def write_draft(options: Namespace) -> None:
 
 
 def new_study(options: Namespace) -> str:
+    trained = _trained(options)
     block, sheet = cohort_block(options, options.table, options.file.parent)
     table, spec = sheet.cells, cohort_spec(block)
     named = split_names(options.fields, list(table))
@@ -54,7 +58,9 @@ def new_study(options: Namespace) -> str:
         if patient := _patient_id(guess.patient_columns(answers, meaning, candidates, lesions)):
             block["patient_id"], answers = patient, answers.drop(columns=patient)
     wanted = [n for n in answers if n in named or meaning.get(n) in guess.INPUTS]
-    for name in (n for n in wanted if guess.is_tick_box(table[n])):
+    if trained and named:  # a trained model gets just what it was made for, as it stands
+        wanted = list(dict.fromkeys(named))
+    for name in (n for n in wanted if not trained and guess.is_tick_box(table[n])):
         recode[name] = recode.get(name, {}) | {"": "no"}
         answers[name] = answers[name].replace("", "no")
     label = _without(read_label(table, spec), markers)
@@ -74,7 +80,7 @@ def new_study(options: Namespace) -> str:
     ]
     if "photos" in block:
         lines.append("  allow_missing_photos: false # true leaves out rows with no readable photo")
-    if "lesion_id" in block:
+    if "lesion_id" in block and not trained:
         lines.append("  one_case_a_lesion: false # true pools a lesion's photos and scores it once")
     lines.append(f"  unknown: {_yaml(markers)} # answers that mean 'not known'")
     if recode:
@@ -90,7 +96,16 @@ def new_study(options: Namespace) -> str:
     lines += _subgroup_lines(answers, meaning, subgroups)
     lines += ["", "# Every group must reach both for the model to pass. Set your own."]
     lines += ["release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6}", ""]
-    if "photos" in block:
+    if trained:
+        name = re.sub(r"\W", "_", options.predict.partition(":")[0].rpartition(".")[2])
+        lines += [
+            "# This names code, which `check` and `reports` run. It is called, and never fitted.",
+            "trained:",
+            f"  {_yaml(f'my_{name}' if name in BUILT_IN_MODELS else name)}: {_yaml(trained)}",
+            "reference_models: false # true fits ours beside it",
+            "",
+        ]
+    elif "photos" in block:
         lines += [
             "# Any timm models; each view of a photo costs one more pass of each.",
             "backbones: [vit_small_patch16_224.augreg_in21k_ft_in1k]",
@@ -98,8 +113,23 @@ def new_study(options: Namespace) -> str:
             "",
         ]
     complete = (answers[inputs] != "").all(axis=1).sum()
-    lines += ["notebooks:", *_notebook_lines("photos" in block, bool(inputs), complete)]
+    lines += ["notebooks:", *_notebook_lines("photos" in block, bool(inputs), complete, trained)]
     return "\n".join(lines) + "\n"
+
+
+def _trained(options: Namespace) -> dict[str, Any]:
+    given = {key: getattr(options, key) for key in ("predict", "embed", "threshold")}
+    given = {key: value for key, value in given.items() if value is not None}
+    if given and "predict" not in given:
+        raise AuditError(f"--{next(iter(given))} needs --predict MODULE:FUNCTION.")
+    if "embed" in given and not options.images:
+        raise AuditError("--embed needs --images.")
+    try:
+        return Trained(**given).model_dump(exclude_none=True) if given else {}
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+        form = "from 0 to 1" if key == "threshold" else "MODULE:FUNCTION, such as my_model:predict"
+        raise AuditError(f"--{key} must be {form}, unlike {given[key]}.") from None
 
 
 def _yaml(value: object) -> str:
@@ -200,7 +230,7 @@ def _subgroup_lines(
     yield from (f"    # {note}" for note in notes)
 
 
-def _notebook_lines(photos: bool, fields: bool, complete: int) -> Iterator[str]:
+def _notebook_lines(photos: bool, fields: bool, complete: int, trained: object) -> Iterator[str]:
     either = None if photos or fields else "photos or fields"
     both = None if photos and fields else "photos and fields"
     records = None if complete >= 200 else "200 records with no blank"
@@ -215,5 +245,7 @@ def _notebook_lines(photos: bool, fields: bool, complete: int) -> Iterator[str]:
         "07_cost_aware_training": tone,
         "08_robustness_saliency": tone,
     }
+    if trained:
+        lacking = {name: needs for name, needs in lacking.items() if name[:2] in FOR_TRAINED}
     for name, needs in lacking.items():
         yield f"  # {name}: # needs {needs}" if needs else f"  {name}:"

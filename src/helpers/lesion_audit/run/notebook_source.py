@@ -18,6 +18,7 @@ LACKS = {
     "fields": "record fields",
     "tone": "ordered groups of skin tone",
     "external": "a second cohort",
+    "reference": "reference models",
 }
 # What the reference models learn from; a notebook makes those that the cohort can feed.
 INPUTS = {
@@ -84,6 +85,7 @@ def offered(spec: StudySpec) -> set[str]:
         "fields": spec.cohort.fields,
         "tone": tone and (tone.groups or tone.bins),
         "external": spec.external,
+        "reference": spec.fits_reference_models,
     }
     return {name for name, present in has.items() if present}
 
@@ -102,6 +104,8 @@ def contract(source: Path, spec: StudySpec) -> Contract:
     makes = [name for name in named if INPUTS.get(name, set()) <= offered(spec)]
     if "own-models" in makes:
         makes = [name for name in [*makes, *spec.models] if name != "own-models"]
+    if needs(source, "reference") and not spec.fits_reference_models:
+        makes = []
     complete = re.search(r'"requires-(\d+)-complete-records"', header)
     return Contract(
         makes=None if not named and "save_predictions(" in text else makes,

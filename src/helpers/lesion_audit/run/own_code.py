@@ -24,7 +24,8 @@ def reachable(study: Study, notebook: Path) -> list[str]:
     Read from their source, since a run need not reach every import, or may do so in a worker.
     """
     search = folders(study)
-    models = (path.partition(":")[0] for path in study.spec.models.values())
+    called = [f for each in study.spec.trained.values() for f in (each.predict, each.embed) if f]
+    models = (path.partition(":")[0] for path in [*study.spec.models.values(), *called])
     waiting = [*_imports(notebook, search), *_files(models, search)]
     found = set()
     while waiting:

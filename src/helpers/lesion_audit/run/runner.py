@@ -20,6 +20,7 @@ from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.loading import absent_data
 from lesion_audit.data.study import Study, external_study
 from lesion_audit.load import load_cohort
+from lesion_audit.models.trained import answers_file, with_trained
 from lesion_audit.report.steps import Step
 from lesion_audit.run import checking, notebook_source, own_code
 from lesion_audit.run.execution import execute
@@ -63,10 +64,13 @@ def run_study(study: Study, only: str | None = None, force: bool = False) -> Pat
             raise AuditError(f"This study reads {file}, which it would replace. Copy it elsewhere.")
     study.build.mkdir(parents=True, exist_ok=True)
     with _lock(study):
-        cohort = rebuilding(lambda: load_cohort(study))
-        if study.spec.predictions:  # how they were read decides the whole report
+        cohort = rebuilding(lambda: with_trained(load_cohort(study), afresh=True))
+        if study.spec.predictions or study.spec.trained:  # how they are read decides the report
             checking.describe(cohort)
         checking.check_cohort(cohort)
+        if force and not only:
+            for name in study.spec.trained:
+                answers_file(cohort, name).unlink(missing_ok=True)
         ledger = Ledger(study.root, study.name)
         ledger.refuse_another_report(cohort)
         ledger.save()  # it may have been read off the steps, which are about to change
@@ -150,7 +154,7 @@ def _provenance(
         "folds": spec.folds,
         "resamples": cohort.resamples,
     }
-    if "photos" in cohort.supports:
+    if {"photos", "reference"} <= cohort.supports:
         settings |= {"backbones": spec.backbones, "views": [view.changes for view in spec.views]}
     shown = settings | {name: value for name, value in parameters.items() if name != "study"}
     return {
@@ -159,7 +163,8 @@ def _provenance(
             f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in shown.items()
         ),
         "Versions": ", ".join(f"{name} {number}" for name, number in common["versions"].items()),
-        "Code": f"Hash {digest(common['helpers'], code)[:12]}.",
+        "Code": f"Hash {digest(common['helpers'], code)[:12]}."
+        + "".join(f" Model {n}: hash {p['version'][:12]}." for n, p in cohort.probes.items()),
     }
 
 
