@@ -14,7 +14,7 @@ dependencies:
   - pandas>=2.2
   - scikit-learn>=1.8
   - matplotlib-base>=3.9
-  - pillow>=10.3
+  - pillow>=11.1
   - jupyterlab>=4
   - pip
   - pip:

@@ -27,6 +27,8 @@ from lesion_audit import (
     pilot_fits,
     plots,
     point_scores,
+    recap,
+    stacked,
     usual_arms,
     words,
 )
@@ -141,12 +143,27 @@ page.say(
 # %%
 page.source(usual_arms)
 features = image_features(cohort) if "photos" in cohort.supports else None
-fits = {
-    name: cross_fit(cohort, *arm)
-    for name, arm in usual_arms(cohort, features, cohort.folds).items()
-}
-predictions = {name: fit.predict() for name, fit in fits.items()}
-page.save_predictions(predictions)
+
+
+def fit_all(folds, grouped=True):
+    arms = usual_arms(cohort, features, folds, grouped)
+    return {name: cross_fit(cohort, *arm, folds=folds) for name, arm in arms.items()}
+
+
+def predict_all(fitted):
+    return {name: fit.predict() for name, fit in fitted.items()}
+
+
+# %% [markdown]
+# Other folds give slightly other models, so everything is fitted on several draws of the folds.
+# Scores are their mean, and their spread widens the intervals. Curves and matrices show the first.
+
+# %%
+fold_draws = [fit_all(folds) for folds in cohort.fold_draws]
+predicted = [predict_all(fitted) for fitted in fold_draws]
+page.save_predictions(*predicted)
+predictions, every_draw = predicted[0], stacked(predicted)
+page.say(f"This study has {words.count(len(predicted), 'draws')} of {page.spec.folds} folds.")
 audited = page.audited(list(predictions))
 
 # %% [markdown]
@@ -155,8 +172,9 @@ audited = page.audited(list(predictions))
 
 # %%
 headlines = ["balanced_accuracy", "macro_auroc", "cancer_sensitivity", "cancer_specificity"]
-metrics = [*headlines, "macro_f1", "accuracy", "cancer_auroc", "brier", "ece", primary_metric]
-scores = bootstrap.evaluate(predictions, list(dict.fromkeys(metrics)))
+metrics = [*headlines, "macro_f1", "accuracy", "cancer_auroc", "brier", "ece"]
+metrics += [primary_metric]
+scores = bootstrap.evaluate(every_draw, list(dict.fromkeys(metrics)))
 page.save(scores, "fusion")
 title = f"Each model on all {len(cohort):,} images, out-of-fold, with 95% intervals"
 alt = "Balanced accuracy, macro AUROC, cancer sensitivity and specificity of each model."
@@ -185,7 +203,7 @@ differences = scores.differences(
     "model", [*pairs, ("fusion", "metadata"), ("fusion", "guarded_fusion")]
 )
 family = differences.verdicts()
-page.save(family, "fusion_differences")
+page.save(recap.with_plain_limits(family), "fusion_differences")
 by_pair = family.assign(pair=lambda difference: f"{difference['model']} − {difference['versus']}")
 page.table(by_pair.wide("metric", "pair", "+.3f"), "Paired differences, corrected.")
 
@@ -196,7 +214,8 @@ improvement = -primary if primary_metric in ("brier", "ece") else primary
 READINGS = {"higher": "adds to", "lower": "takes from", "inconclusive": "is not shown to add to"}
 page.finding(
     f"The record {READINGS[improvement.against(0)]} the photo. In the primary comparison, fusion "
-    f"minus image is {primary:+.3f} in {words.metric_name(primary_metric)}. With no evidence "
+    f"minus image is {primary:+.3f}, a plain interval, in {words.metric_name(primary_metric)}. "
+    "With no evidence "
     f"taken from blanks it is {guarded:+.3f}.",
     figure="fusion",
     lead=True,
@@ -227,11 +246,12 @@ page.finding(
 # %%
 if cohort.blocks:
     form, members = next(iter(cohort.blocks.items()))
-    versions = {
-        "recorded": predictions["fusion"],
-        "blank": fits["fusion"].predict(hide(cohort.fields, members)),
-    }
-    recorded, blank = bootstrap.evaluate(versions, ["cancer_sensitivity"])
+    blanked = stacked(
+        [{"blank": f["fusion"].predict(hide(cohort.fields, members))} for f in fold_draws]
+    )
+    recorded, blank = bootstrap.evaluate(
+        {"recorded": every_draw["fusion"]} | blanked, ["cancer_sensitivity"]
+    )
     page.finding(
         f"Read ordinary fusion's scores with care: it finds {recorded:.0%} of cancers as recorded, "
         f"and {blank:.0%} with the {form} blank.",
@@ -259,7 +279,7 @@ if commonest:
     )
 
 # %%
-per_class = bootstrap.evaluate(predictions, ["recall", "precision", "auroc"])
+per_class = bootstrap.evaluate(every_draw, ["recall", "precision", "auroc"])
 page.save(per_class, "fusion_by_class")
 page.table(per_class.where(metric="recall").wide("class", "model", ".2f"), "Recall by class.")
 
@@ -330,13 +350,24 @@ page.finding(text)
 #
 # The same predictions are scored on records with no blank field, where no form is missing, and on
 # biopsied lesions, where the label is surest. Both subsets have their own, usually harder, case
-# mix.
+# mix. They are also scored without identical photos that carry two diagnoses, and with each lesion
+# counted once, by its first photo.
 
 # %%
-subsets = {"all": pd.Series(True, cohort.rows.index), "complete": cohort.complete}
-if "biopsied" in cohort.rows:
-    subsets["biopsied"] = cohort.rows["biopsied"]
-firmer = bootstrap.evaluate(predictions, headlines, by=subsets).rename(subset="records")
+rows = cohort.rows
+subsets = {"all": pd.Series(True, rows.index), "complete": cohort.complete}
+if "biopsied" in rows:
+    subsets |= {"biopsied": rows["biopsied"], "not biopsied": ~rows["biopsied"]}
+if (
+    "photo" in rows
+    and (conflicting := rows.groupby("photo")["label"].transform("nunique") > 1).any()
+):
+    subsets["no conflicting copies"] = ~conflicting
+if "lesion_id" in rows:
+    subsets["one photo a lesion"] = ~rows.duplicated(["patient_id", "lesion_id"])
+
+# %%
+firmer = bootstrap.evaluate(every_draw, headlines, by=subsets).rename(subset="records")
 page.save(firmer, "fusion_subsets")
 sized = firmer.assign(records=lambda e: f"{e['records']} ({subsets[e['records']].sum():,})")
 title, alt = (
@@ -346,13 +377,16 @@ title, alt = (
 page.figure(sized.plot("records", hue="model"), "subsets", title, alt)
 
 # %%
-if any(0 < keep.mean() < 1 for keep in subsets.values()):
-    own = firmer.where(model=audited).filter(lambda estimate: estimate.defined)
-    cleared = own.where(metric="cancer_specificity").listed("{estimate:.0%} on {records} records")
-    text = f"The cancer specificity of {audited} is {cleared}."
-    if balanced := own.where(metric="balanced_accuracy"):
-        text += f" Its balanced accuracy is {balanced.listed('{estimate:.2f} on {records}')}."
-    page.finding(text, figure="subsets", lead=True)
+page.finding(
+    f"The cancer specificity of {audited} is {recap.specificity(cohort, every_draw[audited])}.",
+    figure="subsets",
+    lead=True,
+)
+balanced = firmer.where(model=audited, metric="balanced_accuracy").filter(lambda e: e.defined)
+if len(balanced) > 1:
+    page.finding(
+        f"Its balanced accuracy, by records: {balanced.listed('{records} {estimate:.2f}')}."
+    )
 
 # %% [markdown]
 # ## How much would a split by image have flattered?
@@ -361,10 +395,9 @@ if any(0 < keep.mean() < 1 for keep in subsets.values()):
 # everything is refitted that way, and compared on the same rows.
 
 # %%
-leaky_folds = cohort.split(seed, by_image=True)
-by_split = {(name, "patient"): table for name, table in predictions.items()}
-for name, arm in usual_arms(cohort, features, leaky_folds, grouped=False).items():
-    by_split[name, "image"] = cross_fit(cohort, *arm, folds=leaky_folds).predict()
+leaky = predict_all(fit_all(cohort.split(seed, by_image=True), grouped=False))
+by_split = {(name, "patient"): table for name, table in every_draw.items()}
+by_split |= {(name, "image"): table for name, table in leaky.items()}
 both = bootstrap.evaluate(by_split, ["balanced_accuracy", "macro_auroc"], ["model", "split"])
 flattery = both.differences("split", [("image", "patient")]).verdicts()
 page.save(flattery, "split_by_image")

@@ -13,6 +13,8 @@
 # a table of predictions, breaks it down, asks why groups differ, and applies a rule for release.
 
 # %%
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 
@@ -22,27 +24,34 @@ from lesion_audit import (
     Estimates,
     Page,
     cancer_probability,
+    gaps,
     held_out_thresholds,
     kinds,
     plots,
+    recap,
     release,
     words,
 )
 
 # %% tags=["parameters", "reads-predictions"]
 study = "demo"
-crossings: list[kinds.Pair] = []  # if empty, every pair among the first three attributes
+crossings: list[kinds.Pair] = []  # if empty, every pair of attributes
 target_sensitivity: kinds.Fraction = 0.95  # for the operating point
 prevalence: kinds.Share = 0.05  # of cancer where the model would be used
 enough_patients: kinds.Whole = 30  # for an interval that can only come from resampling
+assumed_rates: dict[str, kinds.Share] = {}  # for sample sizes: by metric, or by cancer
+power: kinds.Share = 0.8
+photo_correlation: kinds.Fraction = 1.0  # of being called right, between one patient's photos
 
 # %%
 page = Page(study, "05_subgroup_breakdown", globals())
-cohort, bootstrap, predictions = page.cohort, page.cohort.bootstrap(), page.predictions()
+cohort, bootstrap = page.cohort, page.cohort.bootstrap()
+predictions = page.predictions(every_draw=True)
 audited = page.audited(list(predictions), strict=True)
 # Of a user's own models, all are judged unless one is named.
-judged = list(predictions) if page.spec.predictions and not page.spec.audited else [audited]
-calls, groups = predictions[audited], cohort.subgroups
+own_models = list(predictions) if page.spec.predictions else list(page.spec.trained)
+judged = own_models if own_models and not page.spec.audited else [audited]
+calls, groups = page.predictions()[audited], cohort.subgroups
 has_scores = f"p_{cohort.classes[0]}" in calls
 page.say(f"The audited model is {audited}, on {len(calls):,} images. {' '.join(cohort.caveats)}")
 for caution in page.notes("cautions"):
@@ -53,10 +62,12 @@ for caution in page.notes("cautions"):
 #
 # People with no value for an attribute form a group of their own. Precision, predictive values,
 # sensitivity and specificity are for cancer against the rest. Every model is scored in every group,
-# and the audited one also where two attributes cross.
+# and the audited one also where two attributes cross. Where a model was fitted on several draws of
+# the folds, its figures are their mean, and their spread widens the intervals.
 
 # %%
-crossed, of_judged = cohort.crossed(crossings), {model: predictions[model] for model in judged}
+pairs_asked = crossings or list(combinations(groups, 2))
+crossed, of_judged = cohort.crossed(pairs_asked), {model: predictions[model] for model in judged}
 by_group = bootstrap.evaluate(predictions, BREAKDOWN, by=groups)
 by_pair = bootstrap.evaluate(of_judged, BREAKDOWN, by=crossed).without(attribute="all")
 page.save(Estimates.concat([by_group, by_pair]), "subgroups")
@@ -87,7 +98,7 @@ page.table(
 
 # %% [markdown]
 # Where two attributes cross, a pair of groups is drawn if it has both cancers and other lesions.
-# Every pair is in the saved table.
+# The saved table has the others too.
 
 # %%
 pairs = by_pair.where(model=audited, metric=headlines)
@@ -95,9 +106,12 @@ one_sided = pairs.filter(lambda estimate: not estimate.defined)["group"]
 if two_sided := pairs.without(group=one_sided):
     alt = "Forest plots of sensitivity, specificity and AUROC for each pair of groups."
     page.figure(two_sided.plot("who"), "crossings", f"{audited} where attributes cross", alt)
+if too_fine := [f"{a} with {b}" for a, b in pairs_asked if f"{a} × {b}" not in crossed]:
+    page.say(f"Not crossed, as that gives over 60 groups: {words.series(too_fine)}.")
 
 # %% [markdown]
-# The counts behind these rates are saved too, for checking against other software.
+# The counts behind these rates are saved too, for checking against other software. Over several
+# draws of the folds they are means, and need not be whole.
 
 # %%
 rates = bootstrap.evaluate(predictions, RATES, by=groups, empty=True)
@@ -106,9 +120,24 @@ counts = Estimates.concat([rates, pair_rates]).table.set_index(["model", "attrib
 confusion = {}
 for metric, (right, wrong) in zip(RATES, [("tp", "fn"), ("tn", "fp")], strict=True):
     side = counts[counts["metric"] == metric]
-    confusion[right] = (side["estimate"] * side["n_images"].astype(float)).round()
+    confusion[right] = (side["estimate"] * side["n_images"].astype(float)).round(3)
     confusion[wrong] = side["n_images"].astype(float) - confusion[right]
 page.save(pd.DataFrame(confusion).reset_index(), "confusion")
+
+# %% [markdown]
+# Cancers are not alike, and a good average can hide a missed melanoma. For a patient it matters
+# that a cancer is flagged, whatever it is called, so this is the share of each that is called any
+# cancer. Recall, above, asks for the right name too.
+
+# %%
+flagged = release.by_cancer(page, predictions)
+page.save(flagged, "by_cancer")
+if len(flagged["group"]) > 1:
+    page.table(flagged.wide("group", "model", ".0%").rename_axis("cancer"), "Called any cancer.")
+    worst_first = sorted(flagged.where(model=audited), key=float)
+    shares = words.series(f"{share:.0%} of {share['group']}" for share in worst_first)
+    page.finding(f"{audited} flags as cancer {shares}.", lead=True)
+page.finding(f"The specificity of {audited} is {recap.specificity(cohort, predictions[audited])}.")
 
 # %% [markdown]
 # An attribute may be recorded more often for worrying lesions. Its groups are then a selected
@@ -137,55 +166,107 @@ rest = bootstrap.evaluate(predictions, [*compared, "recall"], by=groups, rest=Tr
 plain_gaps = by_group.where(metric=compared) - rest.where(metric=compared)
 
 # %% [markdown]
-# Mean recall is compared over the classes that both sides have on five patients or more. A model's
-# intervals are corrected as one family. A gap that is inconclusive has not been shown to be absent.
+# Mean recall is compared over the classes that both sides have on five patients or more.
 
 # %%
-ours, theirs = (
+plentiful, plentiful_rest = (
     side.where(metric="recall").filter(lambda recall: recall.n_patients >= 5)
     for side in (by_group, rest)
 )
-recall_gaps = ours.matching(theirs).mean_over("class", least=2) - theirs.matching(ours).mean_over(
-    "class", least=2
-)
-all_gaps = Estimates.concat([plain_gaps, recall_gaps.assign(metric="mean_recall")])
-gaps = all_gaps.grouped_by("model", "attribute", "group").verdicts(within="model")
+recall, recall_rest = plentiful.matching(plentiful_rest), plentiful_rest.matching(plentiful)
+recall_gaps = recall.mean_over("class", least=2) - recall_rest.mean_over("class", least=2)
+
+# %% [markdown]
+# A model can find fewer cancers in a group for two reasons. It may rank that group's lesions
+# worse; or its threshold may sit elsewhere among their scores, and then it also raises fewer false
+# alarms there. To tell which, each side gets the threshold at which it has the model's overall
+# specificity. A gap that remains is one of ranking.
+
 
 # %%
-if gaps:
-    page.save(gaps, "subgroup_gaps")
-    drawn = gaps.where(model=judged, metric=["accuracy", *headlines, "mean_recall"])
-    title, alt = (
-        "Each group minus the rest, with corrected intervals",
-        "Forest plots of each group's gap, a panel a measure.",
+def matched_gaps(model):
+    own, others = (
+        gaps.at_matched_specificity(cohort, predictions[model], by=groups, rest=side)
+        for side in (False, True)
     )
+    return (own - others).assign(model=model)
+
+
+# %% [markdown]
+# Groups may also have different cancers. Where the study names a finer diagnosis, sensitivity is
+# compared again among cancers of the same one, with Mantel and Haenszel's weights.
+
+
+# %%
+def adjusted(gap):
+    members = groups[gap["attribute"]]
+    others = ~members.isin([gap["group"], NOT_RECORDED])
+    return gaps.adjusted_for_diagnosis(
+        cohort, predictions[gap["model"]], members == gap["group"], others
+    )
+
+
+kinds_of_gap = [plain_gaps, recall_gaps.assign(metric="mean_recall"), *map(matched_gaps, judged)]
+if page.spec.cohort.finer_diagnosis:
+    unadjusted = plain_gaps.where(model=judged, metric="cancer_sensitivity")
+    kinds_of_gap.append(unadjusted.map(adjusted).assign(metric="adjusted_sensitivity"))
+
+# %% [markdown]
+# A model's intervals are corrected as one family. A gap that is inconclusive has not been shown to
+# be absent.
+
+# %%
+every_gap = Estimates.concat(kinds_of_gap).grouped_by("model", "attribute", "group")
+judged_gaps = every_gap.verdicts(within="model")
+if judged_gaps:
+    page.save(judged_gaps, "subgroup_gaps")
+    drawn = judged_gaps.where(model=judged, metric=["accuracy", *headlines, "mean_recall"])
+    title = "Each group minus the rest, with corrected intervals"
+    alt = "Forest plots of each group's gap, a panel a measure."
     page.figure(drawn.plot("who", hue=hue, reference=0), "gaps", title, alt)
 
 # %%
-READINGS = {
-    ("cancer_sensitivity", "lower"): "finds fewer of the cancers",
-    ("cancer_sensitivity", "higher"): "finds more of the cancers",
-    ("cancer_specificity", "lower"): "clears fewer of the other lesions",
+DEEDS = {
+    "cancer_sensitivity": "finds fewer of the cancers",
+    "cancer_specificity": "clears fewer of the other lesions",
 }
 
 
 def gaps_in_words(model, own):
     clauses = [
-        f"{reading} for {clear.listed('{who} by {estimate:+.3f}')}"
-        for (metric, verdict), reading in READINGS.items()
-        if (clear := own.where(metric=metric, verdict=verdict))
+        f"{deed} for {clear.listed('{who}, a gap of {estimate:+.3f}')}"
+        for metric, deed in DEEDS.items()
+        if (clear := own.where(metric=metric, verdict="lower"))
     ]
-    for metric, behind in own.without(metric=RATES).where(verdict="lower").split("metric").items():
-        clauses.append(f"trails in {words.metric_name(metric)} for {behind.listed('{who}')}")
+    behind = own.where(metric=["accuracy", "cancer_auroc", "mean_recall"], verdict="lower")
+    for metric, trailing in behind.split("metric").items():
+        clauses.append(f"trails in {words.metric_name(metric)} for {trailing.listed('{who}')}")
     if clauses:
         return f"Against the other groups, and after correction, {model} {'. It '.join(clauses)}."
     return f"No group is shown to trail under {model}; small groups remain untested."
 
 
-for model, own in gaps.where(model=judged).split("model").items():
-    page.finding(
-        gaps_in_words(model, own), "gaps" if model == audited else None, lead=model == audited
+for model, own in judged_gaps.where(model=judged).split("model").items():
+    leads = model == audited
+    page.finding(gaps_in_words(model, own), "gaps" if leads else None, lead=leads)
+
+# %%
+SENSITIVITIES = ["cancer_sensitivity", "matched_sensitivity", "adjusted_sensitivity"]
+of_audited = judged_gaps.where(model=audited)
+if has_scores and of_audited:
+    caption = f"Each gap in the sensitivity of {audited}, as it stands and like for like."
+    page.table(
+        of_audited.filter(lambda gap: gap["metric"] in SENSITIVITIES).wide("who", style="+.3f"),
+        caption,
     )
+    for who in of_audited.where(metric=RATES, verdict="lower")["who"]:
+        own = of_audited.split("who")[who]
+        *rate_gaps, matched = (own.one(metric=metric) for metric in [*RATES, "matched_sensitivity"])
+        if matched.defined:
+            page.finding(
+                f"For {who}, the gap in sensitivity at matched specificity is {matched:+.3f}: "
+                f"{gaps.cause(*rate_gaps, matched)}."
+            )
 
 # %% [markdown]
 # ### Does another model widen or narrow the gaps?
@@ -262,18 +343,16 @@ page.table(simulated.rename_axis("group"), "A simulation, not this cohort.")
 # So each real gap in accuracy is split in two (Kitagawa's decomposition). The **model** part is the
 # gap that would remain if both sides had the same mix of classes: the difference in each class's
 # recall, weighted by its mean share. The rest is **case mix**, and so is a class that only one side
-# has.
+# has, or that either has on under five patients.
+
 
 # %%
-mix, mix_rest = (
-    if_enough(
-        bootstrap.evaluate({audited: calls}, ["class_share"], by=groups, rest=others).where(
-            metric="class_share"
-        )
-    )
-    for others in (False, True)
-)
-recall, recall_rest = (side.where(metric="recall") for side in (by_group, rest))
+def class_mix(rest):
+    found = bootstrap.evaluate({audited: calls}, ["class_share"], by=groups, rest=rest)
+    return if_enough(found.where(metric="class_share"))
+
+
+mix, mix_rest = class_mix(rest=False), class_mix(rest=True)
 accuracy_gap = plain_gaps.where(metric="accuracy").drop("class")
 
 from_model = ((mix + mix_rest) / 2 * (recall - recall_rest)).sum_over("class")
@@ -302,10 +381,8 @@ if any(part.defined for part in causes):
         if explained
         else "No gap in accuracy has a clear cause."
     )
-    ahead = gaps.where(model=audited, metric="accuracy").filter(lambda gap: gap.value > 0)["who"]
-    trailing = gaps.where(model=audited, metric="mean_recall").filter(lambda gap: gap.value < 0)[
-        "who"
-    ]
+    ahead = of_audited.where(metric="accuracy").filter(lambda gap: gap.value > 0)["who"]
+    trailing = of_audited.where(metric="mean_recall").filter(lambda gap: gap.value < 0)["who"]
     misleading = words.series(who for who in ahead if who in trailing)
     page.say(f"Ahead on accuracy but behind on mean recall, by point estimates: {misleading}.")
 
@@ -314,7 +391,8 @@ if any(part.defined for part in causes):
 #
 # A clinic would refer every lesion whose probability of cancer passes a threshold. Each fold's
 # threshold is set on the other folds, to reach the target sensitivity there. For predictions made
-# elsewhere, each patient's is set on all the other patients.
+# elsewhere, each patient's is set on all the other patients. This section uses the first draw of
+# the folds.
 
 # %%
 is_cancer, folds = calls["label"].isin(cohort.malignant), calls.get("fold", calls["patient_id"])
@@ -347,10 +425,9 @@ if can_set_threshold:
     page.table(point.wide("who"), f"One threshold for all, near {thresholds.median():.3g}.")
     page.finding(
         f"Set to find {words.setting(target_sensitivity)} of cancers, {audited} finds "
-        f"{found.one():.0%} "
-        f"with a specificity of {cleared.one():.0%}. At a prevalence of "
-        f"{words.setting(prevalence)}, and "
-        f"with non-cancers like these, {precision.one():.0%} of its referrals would be cancer."
+        f"{found.one():.0%}. Its specificity is then {recap.specificity(cohort, referred)}. At a "
+        f"prevalence of {words.setting(prevalence)}, and with non-cancers like these, "
+        f"{precision.one():.0%} of its referrals would be cancer."
     )
 
 # %% [markdown]
@@ -393,79 +470,57 @@ if has_probabilities:
 # An essay by Spora Health holds that a model which fails one group should not be used at all. Here
 # a group **passes** if the lower ends of both its intervals meet the minimums, and **fails** if
 # either upper end is below. Otherwise it is **inconclusive**, and so is a group with no cases, or
-# too few to show. A model passes only if every group does. The calls are the model's own, not those
-# of the operating point above.
+# too few to show. Those with no value recorded are judged on the side that they have, and a cancer
+# may have a minimum of its own. A model passes only if every group does, here and in any external
+# test. The calls are the model's own, not those of the operating point above.
 
 # %%
-page.source(release.judge)
-minimums = page.spec.release.model_dump(include=set(RATES))
-required = list(groups) if page.spec.release.attributes is None else page.spec.release.attributes
-judgements = release.judge(rates.where(attribute=["all", *required]).grouped_by("model"), minimums)
+page.source(release.verdict, release.judge)
+rule = release.judge(page, predictions)
 
 # %% [markdown]
-# "Needed" is about how many patients of that kind, in all, would settle the matter, if the rate
-# stayed as it is; for a group with no rate yet, if it matched everyone's.
-
-
-# %%
-def needed(rate):
-    if rate["verdict"] != "inconclusive":
-        return ""
-    assumed = (
-        rate if rate.defined else rates.one(model=rate["model"], group="all", metric=rate["metric"])
-    )
-    if not assumed.defined:
-        return "unknown"
-    patients = release.patients_needed(rate, assumed.value)
-    return f"{patients:,.0f}" if patients < 10_000 else "over 10,000"
-
-
-rule = judgements.annotate(needed=needed)
-page.save(rule, "release")
-
+# How many patients would a group need, to pass? That depends on the model's true rate, which a
+# small group cannot tell us, so it is assumed: unless set, halfway between the minimum and 100%.
+# A patient's photos are taken to be called right or wrong together, unless the correlation is set
+# lower. The counts are of patients with cancer for sensitivity, and without for specificity.
 
 # %%
-def card(own):
-    """A line a group: its verdict, its two rates, and the patients it has and would need."""
-    lines = own.wide("who", style=".2f")
-    lines.insert(
-        0, "verdict", [release.overall(group["verdict"]) for group in own.split("who").values()]
-    )
-    for metric, kind in zip(RATES, ["with cancer", "without"], strict=True):
-        lines[f"{cohort.unit} {kind}"] = [
-            f"{rate.counted} ({rate['needed']} needed)" if rate["needed"] else rate.counted
-            for rate in own.where(metric=metric)
-        ]
-    return lines.rename_axis("group")
-
-
-cards = {model: card(own) for model, own in rule.split("model").items()}
-
-# %%
-demands = words.series(
-    f"{words.metric_name(m)} of {words.setting(least)}" for m, least in minimums.items()
+plans = release.sample_sizes(page, assumed_rates, power, photo_correlation)
+page.save(plans, "sample_sizes")
+page.table(
+    plans.assign(metric=plans["metric"].map(words.metric_name)),
+    f"The {cohort.unit} needed in each group.",
 )
-OPENINGS = {"passes": "meets", "fails": "fails", "inconclusive": "is not shown to meet"}
+needs = plans.set_index(["class", "metric"])["needed"].astype(float)
+
+
+def needed(rate):
+    diagnosis = rate["group"] if rate["attribute"] == release.CANCER else "all"
+    return needs[diagnosis, rate["metric"]] if rate["verdict"] == "inconclusive" else np.nan
+
+
+with_needs = rule.annotate(needed=needed)
+page.save(with_needs, "release")
+
+# %% [markdown]
+# A group that already has that many and is still inconclusive probably has a rate close to the
+# minimum.
+
+# %%
+cards = {model: release.card(own, cohort.unit) for model, own in with_needs.split("model").items()}
+on_both_sides = (cohort.rows.groupby("patient_id")["cancer"].nunique() > 1).any()
+note = (
+    " Some have both a cancer and another lesion, and count in both columns."
+    if on_both_sides
+    else ""
+)
 for model in judged:
-    verdicts = cards[model]["verdict"]
-    page.table(cards[model], f"The release rule for {model}.", summary=True)
-    page.verdict(model, release.overall(verdicts))
-    text = (
-        f"{model} {OPENINGS[release.overall(verdicts)]} this study's release rule: {demands} in "
-        "every group."
-    )
-    for kind, opening in [("fails", "It fails for"), ("inconclusive", "More cases are needed for")]:
-        if (verdicts == kind).any():
-            text += f" {opening} {words.series(verdicts.index[verdicts == kind])}."
-    page.finding(text, lead=True)
+    page.table(cards[model], f"The release rule for {model}, in {cohort.unit}.{note}", summary=True)
+release.state(page, rule, judged, "this cohort", cohort)
 
 # %%
 if len(predictions) > len(judged):
-    page.table(
-        pd.DataFrame({model: lines["verdict"] for model, lines in cards.items()}),
-        "The same rule for every model.",
-    )
-    page.finding(
-        "Models that fail the rule for some group: "
-        f"{words.series(rule.where(verdict='fails')['model'])}."
-    )
+    side_by_side = pd.DataFrame({model: lines["verdict"] for model, lines in cards.items()})
+    page.table(side_by_side, "The same rule for every model.")
+    failing = words.series(rule.where(verdict="fails")["model"])
+    page.finding(f"Models that fail the rule for some group: {failing}.")

@@ -28,13 +28,16 @@ from lesion_audit import (
     Page,
     caen,
     cross_fit,
+    gaps,
     image_features,
     image_scores,
     kinds,
     logistic,
     plots,
     point_scores,
+    recap,
     short_name,
+    stacked,
     words,
 )
 
@@ -49,7 +52,6 @@ ablation = True
 train_by_tone = True
 seeds: kinds.Count = 3
 epochs: kinds.Count = 8
-other_splits: kinds.Whole = 2  # further draws of the folds, for the primary comparison
 second_tone: kinds.Subgroup = ""  # a subgroup with another annotation of tone
 within: list[kinds.Subgroup] = []  # such as the source: the tones are compared inside its groups
 
@@ -143,19 +145,27 @@ def kernel(folds, grouped):
     return cross_fit(cohort, logistic(), photo, folds=folds).predict()
 
 
+leak_free = main == "grouped" and not first_fold_only  # as later pages take predictions to be
+fold_draws = cohort.fold_draws if leak_free else [splits[main]]
+kernels = [{"kernel": kernel(folds, main == "grouped")} for folds in fold_draws]
+if leak_free:
+    page.save_predictions({"caen": runs["caen", 0]})
+    page.save_predictions(*kernels)
+
+# %% [markdown]
+# Other folds give other models, so `kernel` is fitted on each of the study's draws of the folds.
+# The networks, which cost far more, are fitted on the first.
+
+# %%
 floor = cross_fit(
     cohort, DummyClassifier(strategy="most_frequent"), decision="own", folds=splits[main]
 )
-tables = runs | {
-    ("kernel", 0): kernel(splits[main], main == "grouped"),
-    ("commonest class", 0): floor.predict(),
-}
-leak_free = main == "grouped" and not first_fold_only  # as later pages take predictions to be
-if leak_free:
-    page.save_predictions({"caen": tables["caen", 0], "kernel": tables["kernel", 0]})
+tables = runs | {("kernel", draw): each["kernel"] for draw, each in enumerate(kernels)}
+tables["commonest class", 0] = floor.predict()
 
 # %% [markdown]
-# Each model is scored in each tone. Seeds are averaged, and their spread widens the intervals.
+# Each model is scored in each tone. Seeds and draws are averaged, and their spread widens the
+# intervals.
 
 # %%
 CANCER = ["cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
@@ -280,58 +290,83 @@ compared = {
     for (model, run), table in tables.items()
     if model in (base, "caen", "kernel")
 }
-gaps = Estimates.concat(
+tone_gaps = Estimates.concat(
     tone_gap(compared, CANCER, annotation).assign(view=view) for view, annotation in views.items()
 )
 
 # %% [markdown]
-# The first row's sensitivity under `kernel` is the primary comparison, with a plain interval; the
-# figure's intervals are corrected.
+# The figure's intervals are corrected, so that all of them hold at once. The first row's
+# sensitivity under `kernel` is the primary comparison, which was named in advance and needs no
+# correction. Its plain interval is narrower than the figure's, and the saved table has both.
 
 # %%
-family = gaps.verdicts()
-page.save(family, "tone_gap")
+family = tone_gaps.verdicts()
+page.save(recap.with_plain_limits(family), "tone_gap")
+title = f"Tone {darkest} minus tone {lightest}, with corrected intervals"
 alt = "Forest plots of the gap in cancer sensitivity, specificity and AUROC under each check."
-page.figure(
-    family.plot("view", hue="model", reference=0),
-    "tone_gap",
-    f"Tone {darkest} minus tone {lightest}",
-    alt,
-)
-clear = family.without(verdict="inconclusive").listed(
-    "{model}'s {metric} is {verdict} ({view})", "every gap is inconclusive"
-)
-page.say(f"After correction, for tone {darkest}: {clear}.")
+page.figure(family.plot("view", hue="model", reference=0), "tone_gap", title, alt)
+clear = family.without(verdict="inconclusive")
+said = clear.listed("{model}'s {metric} is {verdict} ({view})", "every gap is inconclusive")
+page.say(f"After correction, for tone {darkest}: {said}.")
 
 # %% [markdown]
-# An interval takes the fitted models as given, but other folds give other models. So the primary
-# comparison is repeated on further draws of the folds.
+# Each draw of the folds is shown on its own too. They test the same patients, so their agreement
+# is no replication: it only shows how much the folds matter.
 
 # %%
-redraws = range(1, 1 + (other_splits if leak_free else 0))
-redrawn = Estimates.concat(
-    tone_gap(
-        {("kernel", 0): kernel(cohort.split(seed + draw), True)}, ["cancer_sensitivity"]
-    ).assign(draw=draw)
-    for draw in redraws
+by_draw = Estimates.concat(
+    tone_gap({("kernel", 0): each["kernel"]}, ["cancer_sensitivity"]).assign(draw=draw)
+    for draw, each in enumerate(kernels)
 )
-if redrawn:
-    page.save(redrawn, "tone_gap_other_folds")
+page.save(by_draw, "tone_gap_other_folds")
+page.table(
+    by_draw.wide("draw", style="+.3f"), "The primary comparison on each draw, with plain intervals."
+)
+
+# %% [markdown]
+# A gap in sensitivity may mean that the model ranks one tone's lesions worse, or only that its
+# threshold sits elsewhere among their scores. So the gap is taken again with each tone at the same
+# specificity and, where the study names a finer diagnosis, among cancers of the same one.
 
 # %%
-primary = gaps.one(view="all photos", model="kernel", metric="cancer_sensitivity")
+primary, false_alarms = (
+    tone_gaps.one(view="all photos", model="kernel", metric=metric) for metric in CANCER[:2]
+)
+every_draw = stacked(kernels)["kernel"]
+at_matched = gaps.at_matched_specificity(cohort, every_draw, by=tone)
+readings = [
+    tone_gaps.where(view="all photos", model="kernel"),
+    at_matched.differences("tone", [(darkest, lightest)]),
+]
+if page.spec.cohort.finer_diagnosis:
+    within_diagnosis = gaps.adjusted_for_diagnosis(
+        cohort, every_draw, tone == darkest, tone == lightest
+    )
+    adjusted = readings[1].map(lambda _: within_diagnosis).assign(metric="adjusted_sensitivity")
+    readings.append(adjusted)
+explained = Estimates.concat(readings)
+page.save(explained, "tone_gap_explained")
+page.table(
+    explained.wide("metric", "tone", "+.3f"),
+    f"kernel, minus tone {lightest}, with plain intervals.",
+)
+
+# %%
 READINGS = {
-    "higher": ": it finds more cancers",
-    "lower": ": it finds fewer cancers",
-    "inconclusive": ", which neither shows a gap nor rules one out",
+    "higher": "finds more cancers on tone {} than on tone {}",
+    "lower": "finds fewer cancers on tone {} than on tone {}",
+    "inconclusive": "is not shown to find fewer cancers on tone {} than on tone {}, nor as many",
 }
+matched = explained.one(metric="matched_sensitivity")
 text = (
-    f"In the primary comparison, kernel's cancer sensitivity on tone {darkest} minus tone "
-    f"{lightest} is {primary:+.3f}{READINGS[primary.against(0)]}."
+    f"In the primary comparison, kernel {READINGS[primary.against(0)].format(darkest, lightest)}: "
+    f"the gap is {primary:+.3f}, a plain interval over {words.count(len(kernels), 'draws')} of the "
+    f"folds. At matched specificity it is {matched:+.3f}: "
+    f"{gaps.cause(primary, false_alarms, matched)}."
 )
-if redrawn:
-    text += f" With other folds it is {redrawn.listed('{estimate:+.3f}')}."
-page.finding(f"{text} No threshold was set by tone.", "tone_gap", lead=True)
+if page.spec.cohort.finer_diagnosis and within_diagnosis.defined:
+    text += f" Among cancers of the same diagnosis it is {within_diagnosis:+.3f}."
+page.finding(text, "tone_gap", lead=True)
 
 # %% [markdown]
 # A gap can close in two ways: the worse group rises, or the better one falls. So CAEN is set

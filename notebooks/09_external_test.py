@@ -15,7 +15,18 @@
 # %%
 import pandas as pd
 
-from lesion_audit import Estimates, Page, cross_fit, image_features, release, usual_arms, words
+from lesion_audit import (
+    Estimates,
+    Page,
+    cross_fit,
+    hide,
+    image_features,
+    recap,
+    release,
+    stacked,
+    usual_arms,
+    words,
+)
 
 # %% tags=["parameters"]
 study = "demo"
@@ -68,19 +79,33 @@ both, one_way = cohort.tested_on(other)
 features = image_features(both)
 
 
-def predict(rows, folds):
+def fit_all(rows, folds):
     arms = usual_arms(rows, features, folds)
-    return {
-        name: cross_fit(rows, *arms[name], folds=folds).predict()
-        for name in arms
-        if name != "metadata"
-    }
+    return {name: cross_fit(rows, *arms[name], folds=folds) for name in arms if name != "metadata"}
 
 
-alike = cohort.rows["label"].isin(shared)
-home = {name: table[alike] for name, table in predict(cohort, cohort.folds).items()}
-away = predict(both, one_way)
+away = {name: fit.predict() for name, fit in fit_all(both, one_way).items()}
+page.save_external_predictions(away)
 audited = page.audited(list(away))
+
+# %% [markdown]
+# A model loses two things on the way: the clinic that it knows, and any fields that the second
+# cohort lacks. To compare like with like, it is also scored at home with those fields blank.
+
+# %%
+alike = cohort.rows["label"].isin(shared)
+lacking = list(other.fields.columns[other.fields.isna().all()])
+home_fits = [fit_all(cohort, folds) for folds in cohort.fold_draws]
+
+
+def at_home(records):
+    return stacked(
+        [{name: fit.predict(records) for name, fit in fits.items()} for fits in home_fits]
+    )
+
+
+LIKE = "home, same fields" if lacking else "home"
+home = {"home": at_home(cohort.fields[alike]), LIKE: at_home(hide(cohort.fields[alike], lacking))}
 
 # %% [markdown]
 # Sensitivity alone can move just because the scores shift, so specificity and AUROC stand beside
@@ -99,9 +124,9 @@ def by_tone(tables, rows, scored):
     )
 
 
-at_home = by_tone(home, cohort, alike).assign(cohort="home")
 external = by_tone(away, other, other.rows["label"].isin(shared)).assign(cohort="external")
-results = Estimates.concat([at_home, external])
+at_homes = [by_tone(tables, cohort, alike).assign(cohort=place) for place, tables in home.items()]
+results = Estimates.concat([*at_homes, external])
 page.save(results, "external")
 
 # %%
@@ -111,27 +136,39 @@ alt = "Cancer sensitivity, specificity and AUROC of each model, at home and away
 page.figure(overall.plot("model", hue="cohort"), "external", title, alt)
 
 # %%
+page.say(
+    f"The specificity of {audited} at home, with the same fields, is "
+    f"{recap.specificity(cohort, home[LIKE][audited])}."
+)
 for name in dict.fromkeys([audited, *away]):
-    moves = [
-        f"{words.metric_name(was['metric'])} from {words.number(was.value, '.2f')} to {now:.2f}"
-        for was, now in zip(*overall.where(model=name).split("cohort").values(), strict=True)
-    ]
-    text = f"Tested on {there.title}, {name} moves in {words.series(moves)}."
-    page.finding(text, figure="external" if name == audited else None, lead=name == audited)
+    was, now = (overall.where(model=name, cohort=place) for place in (LIKE, "external"))
+    found, found_here = (side.one(metric="cancer_sensitivity") for side in (now, was))
+    page.finding(
+        f"On {there.title}, {name} finds {found:.0%} of cancers, against {found_here:.0%} at home "
+        f"with the same fields. There it clears {now.one(metric='cancer_specificity'):.0%} of "
+        "other lesions.",
+        figure="external" if name == audited else None,
+    )
 
 # %% [markdown]
-# The study's release rule asks for the same minimums there as at home.
+# ## The release rule, away from home
+#
+# The rule asks for the same minimums there, of everyone and of each group that it covers and the
+# second cohort records. A model's verdict on the summary page is the worse of its two.
 
 # %%
-minimums = page.spec.release.model_dump(include=set(CANCER))
-if failed := release.judge(external.where(model=audited, tone="all"), minimums).where(
-    verdict="fails"
-):
-    text = f"On that cohort {audited} fails the release rule in {failed.listed('{metric}')}."
-    page.finding(text, figure="external", lead=True)
-if blank := other.fields.isna().all().sum():
+rule = release.judge(page, away, of=other)
+page.save(rule, "external_release")
+page.table(
+    release.card(rule.where(model=audited), other.unit),
+    f"The release rule for {audited} on {there.title}.",
+    summary=True,
+)
+judged = [note["model"] for note in page.notes("release")] or [audited]
+release.state(page, rule, judged, "the second cohort", other)
+if lacking:
     page.finding(
-        f"{blank} of the {other.fields.shape[1]} fields are blank for everyone there. "
+        f"{len(lacking)} of the {other.fields.shape[1]} fields are blank for everyone there. "
         "guarded_fusion takes no evidence from them; a model that learned from blanks may be "
         "misled."
     )
@@ -139,35 +176,53 @@ if blank := other.fields.isna().all().sum():
 # %% [markdown]
 # ## By class, and by skin tone
 #
-# A model can go on calling a cancer a cancer, yet lose the ability to say which.
+# For a patient it matters that a cancer is flagged, whatever it is called. So first comes the share
+# of each cancer that is called any cancer.
 
 # %%
-recalls = Estimates.concat([at_home.where(tone="all"), external]).where(
-    model=audited, metric="recall", class_=shared
+flagged = Estimates.concat(
+    [
+        *(release.by_cancer(page, tables).assign(cohort=place) for place, tables in home.items()),
+        release.by_cancer(page, away, of=other).assign(cohort="external"),
+    ]
 )
-by_place = recalls.assign(place=lambda e: f"{e['cohort']}, {e['tone']}".removesuffix(", all"))
-page.table(by_place.wide("class", "place", ".2f"), f"Recall by class under {audited}.")
+if not cohort.may_show(cohort.rows["label"]):  # pooled with classes that are not scored here
+    flagged = flagged.filter(lambda share: share["cohort"] == "external")
+page.save(flagged, "external_by_cancer")
+page.table(
+    flagged.wide(["group", "model"], "cohort", ".0%").rename_axis(["cancer", "model"]),
+    "Called any cancer.",
+)
 
 # %%
-ends = {
-    name: list(recalls.where(class_=name, tone="all"))
-    for name in shared
-    if name in cohort.malignant
-}
-falls = {name: was.value - now.value for name, (was, now) in ends.items() if was.value > now.value}
-if falls:
-    worst = max(falls, key=falls.get)
-    was, now = ends[worst]
-    text = f"The cancer whose recall falls most there is {worst}, from {was:.0%} to {now:.0%}."
-    if now.high >= was.low:
-        text += " The two intervals overlap."
-    if (
-        in_tones := recalls.where(class_=worst)
-        .without(tone="all")
-        .filter(lambda recall: recall.defined)
-    ):
-        text += f" By tone: {in_tones.listed('{tone} {estimate:.0%}')}."
-    page.finding(text, figure="external", lead=bool(now.high < was.low))
+for name in dict.fromkeys([audited, "image"]):
+    if shares := flagged.filter(
+        lambda e, name=name: e["model"] == name and e["cohort"] == "external"
+    ).largest():
+        worst = shares.items[-1]
+        text = (
+            f"The cancer that {name} misses most there is {worst['group']}: it flags {worst:.0%} "
+            "as any cancer"
+        )
+        if before := flagged.filter(lambda e: e["cohort"] == LIKE).where(
+            model=name, group=worst["group"]
+        ):
+            text += f", against {before.one():.0%} at home with the same fields"
+        page.finding(
+            f"{text}.", figure="external" if name == audited else None, lead=name == audited
+        )
+
+# %% [markdown]
+# A model can go on flagging a cancer, yet lose the ability to say which it is. Recall is the share
+# of a class that is given its own name, so it is the stricter figure.
+
+# %%
+recalls = results.where(model=audited, metric="recall", class_=shared)
+recalls = recalls.filter(lambda recall: recall["cohort"] == "external" or recall["tone"] == "all")
+by_place = recalls.assign(
+    place=lambda e: f"{e['cohort']}, tone {e['tone']}".removesuffix(", tone all")
+)
+page.table(by_place.wide("class", "place", ".2f"), f"Named correctly by {audited}.")
 
 # %% [markdown]
 # The second cohort may hold skin that ours hardly has, so its results are also given by its own

@@ -15,7 +15,7 @@
 # %%
 import pandas as pd
 
-from lesion_audit import Page, recap, words
+from lesion_audit import Page, guard_fields, recap, release, words
 
 # %% tags=["parameters"]
 study = "demo"
@@ -23,8 +23,6 @@ study = "demo"
 # %%
 page = Page(study, "summary", globals())
 cohort, spec = page.cohort, page.spec
-for note in page.notes("release"):
-    page.verdict(note["model"], note["verdict"])
 if not page.earlier:
     page.say("No page has been built yet. Run `make reports` first.")
 
@@ -46,9 +44,37 @@ if kinds:
     page.table(pd.DataFrame(kinds.items(), columns=["model", "what it is"]), "The models.")
 
 # %% [markdown]
-# ## The verdict for each group
+# ## May it be released?
+#
+# A model's verdict is the worse of those on this cohort and on any second one. If the study has an
+# external test that the model has not taken, it cannot pass.
 
 # %%
+judgements = pd.DataFrame(page.notes("judgements"), columns=["model", "place", "verdict"])
+verdicts = judgements.groupby(["model", "place"], sort=False)["verdict"].first().unstack(sort=False)
+if spec.external and "09_external_test" in spec.notebooks:
+    verdicts["the second cohort"] = verdicts.get("the second cohort")
+verdicts["verdict"] = [release.overall(row) for row in verdicts.fillna("inconclusive").to_numpy()]
+if len(verdicts):
+    page.table(
+        verdicts.fillna("not tested").rename_axis(columns=None),
+        "The release rule for each model.",
+        "verdicts",
+    )
+
+# %%
+READINGS = {
+    "passes": "meets the release rule",
+    "fails": "is not ready for release",
+    "inconclusive": "is not shown to be ready for release",
+}
+for model in dict.fromkeys(note["model"] for note in page.notes("release")):
+    page.verdict(model, verdicts["verdict"][model])
+    if verdicts.shape[1] > 2:
+        text = f"Counting both cohorts, {model} {READINGS[verdicts['verdict'][model]]}."
+        if untested := list(verdicts.columns[verdicts.loc[model].isna()]):
+            text += f" It was not tested on {words.series(untested)}."
+        page.finding(text, lead=True)
 for note in page.notes("findings"):
     if note["lead"] and not note["figure"]:
         page.finding(note["text"], lead=True)
@@ -69,30 +95,36 @@ recap.main_findings(page)
 
 # %%
 def how_it_was_made(name):
-    if spec.predictions:
+    if spec.predictions or name in spec.trained:
         return {"origin": "Made elsewhere. How it was trained, and on whom, is not known here."}
     made = {"kind": kinds[name]}
     if "photos" in cohort.supports and name not in ("metadata", "caen"):
         views = words.count(len(spec.views), "views")
         made["backbones"] = f"{words.series(spec.backbones)}, on {views} of each photo"
-    if name not in ("image", "kernel", "caen", "fusion_without_form"):
+    if name == "guarded_fusion":
+        made["fields"] = str(guard_fields(cohort))
+    elif name not in ("image", "kernel", "caen", "fusion_without_form"):
         made["fields"] = words.series(cohort.fields, most=40)
-    made["tested"] = f"Out-of-fold in {spec.folds} folds, with {cohort.unit} kept whole."
+    made["tested"] = (
+        f"Out-of-fold in {words.count(spec.draws, 'draws')} of {spec.folds} folds, with "
+        f"{cohort.unit} kept whole."
+    )
     decisions = {"caen": "The likeliest class."} | dict.fromkeys(spec.models, "The model's own.")
     by_prior = "The largest probability divided by its training prior."
     return made | {"decision": decisions.get(name, by_prior)}
 
 
 # %%
-HEADLINES = ["balanced_accuracy", "macro_auroc", "cancer_sensitivity", "cancer_specificity", "ece"]
+HEADLINES = ["balanced_accuracy", "macro_auroc", "cancer_sensitivity", "ece"]
 rows, audited = cohort.rows, None
-if spec.predictions or kinds:
-    predictions = page.predictions()
+if spec.predictions or spec.trained or kinds:
+    predictions = page.predictions(every_draw=True)
     audited = page.audited(list(predictions))
-    rows = rows.loc[predictions[audited].index]
+    rows = rows.loc[predictions[audited].index.unique()]
     scores = cohort.bootstrap().evaluate(predictions[audited], HEADLINES)
     model_card = {"model": audited} | how_it_was_made(audited)
     model_card |= {words.metric_name(score["metric"]): f"{score}" for score in scores}
+    model_card["cancer specificity"] = recap.specificity(cohort, predictions[audited])
     page.table(
         pd.DataFrame(model_card.items(), columns=["item", "model card"]), "The audited model."
     )
@@ -152,7 +184,8 @@ else:
 #
 # ## Limits
 #
-# - Intervals take the fitted models as given, and say nothing of another clinic or camera.
+# - Intervals allow for other patients and other folds of this cohort, and say nothing of another
+#   clinic or camera.
 # - An inconclusive result is not evidence that there is no gap.
 # - Labels and subgroups are taken as recorded, with whatever errors they hold.
 # - The release rule's minimums are the study file's, not a clinical standard. Meeting them is not

@@ -3,6 +3,7 @@ credit: >-
   Fitzpatrick17k, by Groh et al. (2021); skin tones labelled by Scale AI and Centaur Labs; photos
   from DermaAmin and Atlas Dermatologico; CC BY-NC-SA 3.0.
 public: true
+draws: 5 # its primary comparison rests on under 200 dark-skin cancers
 backbones:
   - vit_small_patch16_224.augreg_in21k_ft_in1k
   - vit_small_patch14_dinov2.lvd142m
@@ -13,6 +14,7 @@ limits:
   - >-
     Photos from Atlas Dermatologico carry a stamp in the bottom left corner. That atlas holds more
     dark skin and fewer cancers than the other, so a model can profit from reading the stamp.
+  - The backbones, the head and CAEN's augmentation were chosen with these photos in view, which flatters them a little.
   - The tone is the label by Scale AI, and the second tone the label by Centaur Labs.
 
 cohort:
@@ -22,6 +24,7 @@ cohort:
   image_id: md5hash
   label: three_partition_label
   malignant: [malignant]
+  finer_diagnosis: label
   unknown: [-1]
   exclude: {fitzpatrick_scale: -1}
   allow_missing_photos: true # most of the published addresses are dead
@@ -43,7 +46,7 @@ notebooks:
   05_subgroup_breakdown: {crossings: [[tone, atlas]]}
 
 # Illustrative minimums, not clinical guidance: whoever deploys a model must set them.
-release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6, attributes: [tone]}
+release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6, attributes: [tone, second tone]}
 
 published:
   counts: {images: 16012} # those of known tone

@@ -7,6 +7,9 @@ limits:
   - >-
     The questionnaire is the 13 fields on habits, ancestry, sex, history, amenities, skin type and
     lesion size. Sex and skin type are thus "not recorded" for the same patients, none with a cancer.
+  - >-
+    The models' recipes were chosen among about 35 on these same patients, which flatters their
+    scores here a little. The external test is free of that.
 
 cohort:
   folder: pad-ufes-20
@@ -79,7 +82,7 @@ notebooks:
   09_external_test:
 
 # Illustrative minimums, not clinical guidance: whoever deploys a model must set them.
-release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6}
+release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6, cancers: {MEL: 0.8}}
 
 external:
   study: fitzpatrick17k

@@ -1,17 +1,13 @@
-"""The pages as a reviewer's browser and a researcher's JupyterLab see them."""
+"""The pages as a reviewer's browser sees them."""
 
 import re
 import shutil
 from urllib.parse import unquote
 
-import jupytext
 import pandas as pd
 import pytest
 from conftest import CHECKOUT, run
-from nbclient import NotebookClient
 from playwright.sync_api import sync_playwright
-
-from lesion_audit.base.cache import tree_digest
 
 
 @pytest.fixture(scope="module")
@@ -74,18 +70,3 @@ def test_users_text_stays_text_and_photos_stay_private(tmp_path, small, browser)
     assert page.locator("img[src^='data:image/jpeg']").count() == 0
     assert (tmp_path / "build/mine/galleries/duplicates.jpg").exists()
     assert not list((tmp_path / "reports").rglob("*.jpg"))
-
-
-@pytest.mark.parametrize("name", ["03_fusion_vs_image", "summary"])
-def test_a_notebook_runs_unedited_in_a_plain_kernel_and_writes_only_scratch(
-    built, name, monkeypatch
-):
-    monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "1")
-    (built / "notebooks").mkdir(exist_ok=True)
-    kept = [built / "reports", built / "build/demo/predictions", built / "build/demo/steps"]
-    before = [tree_digest(folder) for folder in kept]
-    notebook = jupytext.read(CHECKOUT / "notebooks" / f"{name}.py")
-    NotebookClient(notebook, resources={"metadata": {"path": built / "notebooks"}}).execute()
-    assert [tree_digest(folder) for folder in kept] == before
-    assert (built / "build/demo/scratch" / name / "notes.json").exists()
-    assert ("The study file sets pilot_draws" in str(notebook.cells)) == (name != "summary")

@@ -14,6 +14,8 @@ METRIC_NAMES = {
     "npv": "negative predictive value",
     "cancer_npv": "cancer NPV",
     "flipped": "cancers flipped to benign",
+    "matched_sensitivity": "sensitivity, specificity matched",
+    "adjusted_sensitivity": "sensitivity, diagnoses matched",
     "brier": "Brier score",
     "ece": "calibration error",
 }
@@ -32,13 +34,9 @@ def number(value: float, style: str = ".3f") -> str:
 
 def share(value: float) -> str:
     """A whole percentage, unless rounding would make it none or all."""
-    if 0 < value < 0.01:
-        return f"{100 * value:.2g}%"
-    return (
-        f"{100 - float(f'{100 - 100 * value:.2g}'):g}%"
-        if 0.99 < value < 1
-        else number(value, ".0%")
-    )
+    if 0 < value <= 0.005 or 0.995 <= value < 1:
+        return f"{min(max(value, 0.001), 0.999):.1%}"
+    return number(value, ".0%")
 
 
 def setting(value: float) -> str:
