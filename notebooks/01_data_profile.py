@@ -23,17 +23,28 @@ from lesion_audit import (
     Page,
     association,
     clusters,
+    cross_fit,
+    image_scores,
     kinds,
+    logistic,
     lookup,
     neighbours,
     plots,
     words,
 )
+from lesion_audit.data.default_blocks import default_blocks
+from lesion_audit.data.photo_properties import photo_properties
+from lesion_audit.models.lookup import beginnings
+from lesion_audit.models.reading import read_within_class
 
 # %% tags=["parameters"]
 study = "demo"
 giveaway_auroc: kinds.Fraction = 0.85  # a column that reaches this may follow from the diagnosis
 few_patients: kinds.Whole = 50  # a group below this is too small to judge a model on
+cover_lesion = True  # the one test here that runs a network
+photo_backbone: kinds.Backbone = "resnet18.a1_in1k"
+most_photos: kinds.Count = 2500  # a larger cohort's photos are screened on a sample
+readable_auroc: kinds.Fraction = 0.55  # an attribute's whole interval must lie above this
 
 # %%
 page = Page(study, "01_data_profile", globals())
@@ -212,6 +223,15 @@ represented = pd.DataFrame(
 page.save(represented, "representation")
 
 # %%
+totals = represented.groupby("attribute", sort=False)["n_patients"].sum()
+if over := [f"{n:,} by {name}" for name, n in totals.items() if n > patients.nunique()]:
+    page.say(
+        f"The cohort has {patients.nunique():,} {cohort.unit}, but its groups add up to "
+        f"{words.series(over)}. One whose images fall in several groups is counted in each, here "
+        "and on every other page."
+    )
+
+# %%
 if len(represented):
     figure, axes = plots.panels(list(cohort.subgroups), height=2.2, sharex=True)
     for attribute, ax in axes:
@@ -368,9 +388,23 @@ if near:
 # A blank is a question that was not asked or not written down. An unknown marker is an answer.
 # Fields that are blank together usually come from one form. Columns that no model is given are
 # listed too, since one that is filled in only after the diagnosis must stay out.
+#
+# A skipped form need not look blank: a checkbox exports as "no", and a number may export as 0. So
+# the fields are searched for a block of three or more that sit at one value together, far more
+# often than independence within each diagnosis allows. Two fields alone, or a few that are nearly
+# always "no" in any case, cannot be told from real answers.
+
+# %%
+found_blocks = [block for block in default_blocks(cohort) if cohort.may_show(block.rows)]
+defaults = {f"block {number}": block for number, block in enumerate(found_blocks, 1)}
+for name, block in defaults.items():
+    page.say(f"The default-like “{name}” is {block}.")
+if "fields" in cohort.supports and not defaults:
+    page.say("The search found no block of fields at one value.")
 
 # %%
 gaps = {key: gap for key, gap in cohort.gaps.items() if cohort.may_show(gap)}
+gaps |= {("default", name): block.rows for name, block in defaults.items()}
 cancers_among = {
     key: int(cancer[gap].sum()) for key, gap in gaps.items() if cohort.may_show(gap, cancer)
 }
@@ -380,7 +414,7 @@ missing = pd.DataFrame(
     [(*key, int(gap.sum()), cancers_among.get(key, "withheld")) for key, gap in gaps.items()],
     columns=["kind", "where", "images", "cancers"],
 )
-page.table(missing, "Blanks and unknowns, and the cancers among them.", "missing")
+page.table(missing, "Blanks, unknowns and defaults, and the cancers among them.", "missing")
 
 # %% [markdown]
 # ## The shortcut screen
@@ -395,7 +429,8 @@ page.source(lookup)
 
 # %% [markdown]
 # A lookup learns nothing from text that differs on most rows, such as an address. If a subgroup is
-# made from such a column, the subgroup stands in for it.
+# made from such a column, the subgroup stands in for it. Otherwise its start does, up to where the
+# rows first differ, which often names a source, a folder or a year.
 
 # %%
 unused = cohort.unused
@@ -405,7 +440,14 @@ varied = [
     if column.dtype != float and column.nunique() > len(column) / 2
 ]
 stand_ins = cohort.subgroups[[name for name, column in grouped_on.items() if column in varied]]
-values = [*unused.drop(columns=varied).items(), *stand_ins.items(), *cohort.answers.items()]
+ungrouped = [name for name in varied if name not in grouped_on.values()]
+starts = [(f"start of {name}", beginnings(unused[name])) for name in ungrouped]
+values = [
+    *unused.drop(columns=varied).items(),
+    *stand_ins.items(),
+    *starts,
+    *cohort.answers.items(),
+]
 scraps = {("value", name): column for name, column in values}
 if "fields" in cohort.supports:
     scraps["pattern", "all gaps"] = (
@@ -439,13 +481,18 @@ if screen:
 # %% [markdown]
 # The figure is for cancer against the rest, unless the gaps predict only the finer classes.
 
+
 # %%
+def scrap_name(auroc):
+    return f"{auroc['column']} ({auroc['signal']})".removesuffix(" (value)")
+
+
 by_class = screen.where(verdict="shortcut")["metric"] == ["macro_auroc"]
 drawn, task = (
     ("macro_auroc", "the classes apart") if by_class else ("cancer_auroc", "cancer from the rest")
 )
 if best := screen.where(metric=drawn).largest(20):
-    best = best.assign(scrap=lambda e: f"{e['column']} ({e['signal']})".removesuffix(" (value)"))
+    best = best.assign(scrap=scrap_name)
     axis = f"{words.metric_name(drawn)}, for the best {len(best)} scraps"
     figure = best.plot("scrap", panel=None, hue="verdict", reference=0.5, xlabel=axis)
     title = f"How well one scrap of the table tells {task}"
@@ -465,7 +512,10 @@ def in_words(auroc):
         if column in cohort.fields:
             return f"{text} It is a model input: check that it is known before the diagnosis."
     else:
-        text = f"Shortcut: {column} is {signal} in {gaps[signal, column].sum():,} images"
+        held = f"{column} is {signal}"
+        if signal == "default":
+            held = f"a skipped form may have been exported as answers. There is {defaults[column]}"
+        text = f"Shortcut: {held} in {gaps[signal, column].sum():,} images"
         if (signal, column) in cancers_among:
             text += f" (cancers among them: {cancers_among[signal, column]})"
         text += f", which alone gives {score}."
@@ -480,3 +530,102 @@ for (signal, _), auroc in flagged.items():
     page.finding(in_words(auroc), figure="shortcuts" if signal == "pattern" else None)
 if not flagged:
     page.finding("The screen found no gap or single column that gives the label away.")
+
+# %% [markdown] tags=["section-needs-photos"]
+# ## Shortcuts in the photos
+#
+# A ruler, a stamp or a clinic's lighting can go with the diagnosis too. So the label is guessed
+# from the photo with the lesion covered, and from a few simple properties of the whole photo. Both
+# are scored on patients that the guess has not seen. In a large cohort, the commonest diagnoses
+# are sampled.
+
+# %%
+class_sizes = rows["label"].value_counts().to_numpy()
+fitting = [n for n in range(1, most_photos + 1) if class_sizes.clip(max=n).sum() <= most_photos]
+sample = cohort.sample(max(fitting, default=1), page.spec.seed)
+properties = photo_properties(sample)
+page.say(
+    f"This section uses {len(sample):,} of the {len(rows):,} images. The simple properties are "
+    f"{words.series(properties)}."
+)
+
+# %% [markdown]
+# To cover the lesion, the central three quarters of each side are painted grey. That assumes a
+# lesion near the middle, and it hides any pen mark close to it as well.
+
+# %%
+clues = {"simple properties": properties}
+if cover_lesion:
+    from lesion_audit.vision.covered import covered_features  # loads torch
+
+    covered = covered_features(sample, photo_backbone)
+    clues["lesion covered"] = image_scores(sample, covered)
+told = {name: cross_fit(sample, logistic(), clue).predict() for name, clue in clues.items()}
+from_photo = bootstrap.evaluate(told, ["cancer_auroc", "macro_auroc"], "photo").verdicts(0.5)
+page.save(from_photo, "photo_label")
+page.table(
+    from_photo.wide("photo", style=".2f"), "The label from part of the photo; chance is 0.5."
+)
+
+# %%
+SOURCES = {
+    "lesion covered": "The photo with its lesion covered",
+    "simple properties": "The photo's exposure, sharpness, colour and size alone",
+}
+for auroc in from_photo.where(metric="cancer_auroc"):
+    claim = "can tell" if auroc["verdict"] == "higher" else "cannot be shown to tell"
+    page.finding(f"{SOURCES[auroc['photo']]} {claim} cancer from the rest: AUROC {auroc:.2f}.")
+
+# %% [markdown]
+# ### What else does the photo give away?
+#
+# Each scrap of the table is now guessed from the covered photo, comparing only images of the same
+# diagnosis, so the diagnosis itself cannot help. The head that scores a patient never saw them. A
+# value needs 15 patients in a class to count there. Finer diagnoses are left out.
+
+# %%
+attributes = {
+    key: scrap
+    for key, scrap in (scraps | gaps).items()
+    if key[0] != "pattern" and rows["label"].groupby(scrap).nunique().max() > 1
+}
+readings = read_within_class(sample, covered, attributes) if cover_lesion else {}
+by_diagnosis = bootstrap.evaluate(readings, ["macro_auroc"], ["signal", "column", "within"])
+
+# %% [markdown]
+# A scrap is **readable** if its whole corrected interval lies above `readable_auroc`. It is a
+# **shortcut** if the screen above found that it also goes with the label: a model can then profit
+# from reading it. Whether one does is a question for the model's own pages.
+
+# %%
+with_label = {(e["signal"], e["column"]) for e in screen if e["verdict"] != "inconclusive"}
+
+
+def photo_verdict(auroc):
+    if auroc.against(readable_auroc) != "higher":
+        return "inconclusive"
+    return "shortcut" if (auroc["signal"], auroc["column"]) in with_label else "readable"
+
+
+readable = by_diagnosis.mean_over("within").corrected().annotate(verdict=photo_verdict)
+
+# %%
+if clearest := readable.largest(20):
+    page.save(readable, "photo_shortcuts")
+    figure = clearest.assign(scrap=scrap_name).plot(
+        "scrap", panel=None, hue="verdict", reference=0.5, xlabel="AUROC within a diagnosis"
+    )
+    title = "What can be read from the photo with the lesion covered"
+    page.figure(figure, "photo_shortcuts", title, "AUROC of each scrap, from the covered photo.")
+elif cover_lesion:
+    page.say("No scrap has enough patients at two values within one diagnosis.")
+
+# %%
+if in_photos := readable.where(verdict="shortcut").largest().assign(scrap=scrap_name):
+    page.finding(
+        "The photos hold a shortcut. With the lesion covered they still show, at these AUROCs, "
+        f"what also goes with the diagnosis: {in_photos.listed('{scrap} {estimate:.2f}')}.",
+        figure="photo_shortcuts",
+    )
+elif readable:
+    page.finding("Nothing that goes with the diagnosis is shown to be readable around the lesion.")

@@ -8,6 +8,7 @@ from lesion_audit.models.fields import in_bins
 
 BINS = 8
 PRIOR_ROWS = 2
+NEARLY_ALL = 0.95
 
 
 def lookup(cohort: Cohort, column: pd.Series) -> pd.DataFrame:
@@ -24,3 +25,14 @@ def lookup(cohort: Cohort, column: pd.Series) -> pd.DataFrame:
             shares = seen.div(seen.sum(axis=1), axis=0).to_numpy()
             tables.append(predictions_table(cohort, test.index, fold, shares, prior.to_numpy()))
     return pd.concat(tables) if tables else cohort.rows[:0]
+
+
+def beginnings(text: pd.Series) -> pd.Series:
+    """Each text up to where they first part ways: an address's host, a path's folder, a year.
+
+    predictions = lookup(cohort, beginnings(cohort.unused["url"]))
+    """
+    for length in range(1, int(text.str.len().max()) + 1):
+        if text.str[:length].value_counts(normalize=True).iloc[0] < NEARLY_ALL:
+            break
+    return text.str[:length]
