@@ -11,8 +11,7 @@
 #
 # A model that reads a record will meet incomplete ones. If, in its training data, forms were filled
 # in only for worrying lesions, it learns that a blank form means all is well. This page hides
-# fields at test time, measures the damage, and tests a model built to take no evidence from a
-# blank.
+# fields at test time, or fills them with defaults, and measures the damage.
 
 # %%
 import numpy as np
@@ -35,14 +34,18 @@ from lesion_audit import (
     usual_arms,
     words,
 )
+from lesion_audit.data.default_blocks import default_blocks
+from lesion_audit.models.guard_fields import guard_fields
 
 # %% tags=["parameters", "makes-image", "makes-metadata", "makes-fusion", "makes-guarded_fusion", "makes-dropout_fusion", "makes-fusion_without_form", "makes-own-models"]
 study = "demo"
 levels: kinds.Some[kinds.Fraction] = [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
 masks: kinds.Count = 5  # at each level, which is a share of the fields to hide
+costly_levels: list[kinds.Fraction] = [0.5]  # for a model that must read every photo again
 dropout_shares: list[kinds.Fraction] = [0.3, 0.6]
 shuffles: kinds.Count = 5
 shortcut_limit: kinds.Share = 0.02  # the largest gap that passes the shortcut test
+planted_share: kinds.Share = 0.2  # of patients without cancer, in that test's control
 pilot_levels: kinds.Some[kinds.Fraction] = [0.0, 0.3, 0.5, 0.7]
 pilot_backbone: kinds.Backbone = "resnet18.a1_in1k"
 pilot_per_class: kinds.Count = 80
@@ -51,13 +54,13 @@ pilot_draws: kinds.Count = 10
 # %%
 page = Page(study, "04_missingness_sweep", globals())
 cohort, bootstrap, seed = page.cohort, page.cohort.bootstrap(), page.spec.seed
-fields = cohort.fields
+fields, form = cohort.fields, next(iter(cohort.blocks), None)
 
-# %% [markdown]
-# ## The pilot's experiment
+# %% [markdown] tags=["section-needs-reference"]
+# ## Three remedies
 #
-# The fusion pilot hides each test field independently. Its remedy, `dropout_fusion`, also trains on
-# copies of each record with some fields hidden.
+# Ordinary `fusion` treats a blank as one more answer. The fusion pilot's remedy, `dropout_fusion`,
+# also trains on copies of each record with some fields hidden.
 
 
 # %%
@@ -79,85 +82,88 @@ class WithHiddenCopies(BaseEstimator):
 
 
 # %% [markdown]
-# The protocol is the pilot's own, as on the fusion page: a few hundred images and one test fold.
-# Each draw has fresh images, folds and masks.
-
-# %%
-pilot_features = image_features(cohort, pilot_backbone)
-
-
-def pilot(draw):
-    fitted = pilot_fits(
-        cohort, pilot_features, pilot_per_class, draw, {"dropout_fusion": WithHiddenCopies}
-    )
-    rng = np.random.default_rng([draw, 2])
-    hidden = {level: hide_at_random(fields, level, rng) for level in pilot_levels}
-    return {
-        (name, level): fitted[name].predict(records.loc[fitted[name].fields.index])
-        for name in ("fusion", "dropout_fusion", "metadata")
-        for level, records in hidden.items()
-    }
-
-
-draws = [pilot(seed + draw) for draw in range(pilot_draws)]
-
-
-# %%
-def mean_over_draws(first):
-    tables = [each[first["model"], first["hidden"]] for each in draws]
-    return np.mean([point_scores(table, ["macro_f1"])["macro_f1"] for table in tables])
-
-
-first_draw = bootstrap.evaluate(draws[0], ["macro_f1"], ["model", "hidden"])
-pilot_sweep = first_draw.annotate(mean_over_draws=mean_over_draws)
-page.save(pilot_sweep, "pilot_sweep")
-beside = pilot_sweep.annotate(published=page.published("pilot_sweep", "model", "hidden"))
-line, caption = (
-    "{model}, macro-F1 with {hidden:.0%} hidden",
-    "The first draw under the pilot's protocol.",
-)
-page.beside_published("Fusion pilot", {"pilot": beside}, line, caption)
-
-# %% [markdown]
-# ## A model that takes no evidence from a blank
-#
 # `guarded_fusion` starts from the image model's log-probabilities. For each field with a real
 # answer, it adds how much likelier that answer is in one class than overall, *among the records
 # where the field is known*. A blank or an unknown adds exactly nothing, so with every field hidden
-# it is the image model. No list of leaky fields is needed.
+# it is the image model. Nor does an answer that under 20 patients gave add anything. Unless the
+# study file's `guard` says otherwise, it is given neither skin tone, ancestry, nor a field that the
+# ledger speaks against.
 
 # %%
 features = image_features(cohort)
 usual = usual_arms(cohort, features, cohort.folds)
 page.source(usual["guarded_fusion"].model.predict_proba)
+page.finding(f"guarded_fusion takes no evidence from a blank. {guard_fields(cohort)}")
 
 # %% [markdown]
-# The obvious alternative is to leave the suspect form out altogether, so that is tried too. Every
-# model is fitted once a fold, on the records as they are, and is never told which scenario it
-# faces.
+# The obvious alternative is to leave the suspect form out altogether, so that is tried too. Each of
+# these is fitted once a fold, on the records as they are.
 
 # %%
-form, fusion = next(iter(cohort.blocks), None), usual["fusion"]
+fusion = usual["fusion"]
 arms = {name: usual[name] for name in ("image", "metadata", "fusion")}
 arms |= {"dropout_fusion": fusion._replace(model=WithHiddenCopies(fusion.model))} | usual
 if form:
     arms["fusion_without_form"] = fusion._replace(fields=fields.drop(columns=cohort.blocks[form]))
 fits = {name: cross_fit(cohort, *arm) for name, arm in arms.items()}
-recorded = {name: fit.predict() for name, fit in fits.items()}
-page.save_predictions(recorded)
+page.save_predictions({name: fit.predict() for name, fit in fits.items()})
 
 # %% [markdown]
-# A scenario is a version of the records. Fields vanish at random; or a whole form is absent; or one
-# field is. All models get the same versions, and a level's masks are pooled.
+# ## The scenarios
+#
+# No model is told which scenario it faces. A trained model is only called, never fitted. If it
+# gives no answer for a row, its figures are of the rows that it does answer.
+
+# %%
+models = page.trained | (fits if page.spec.fits_reference_models else {})
+recorded = {name: model.predict() for name, model in models.items()}
+own = [*page.trained, *page.spec.models]
+for name, model in page.trained.items():
+    if fatal := [f"{field} (it {how})" for field, how in model.fatal_blanks.items()]:
+        page.finding(f"{name} gives no answer when one of these is blank: {words.series(fatal)}.")
+
+# %% [markdown]
+# A checkbox form exports a skipped yes/no question as "no". So one scenario skips the form, leaves
+# its other fields blank, and fills its boxes with "no". Any defaults that the data profile finds
+# are filled in too. Where the form has no boxes, the whole record is skipped.
+
+# %%
+yes_or_no = [name for name, kind in page.spec.cohort.fields.items() if kind == "boolean"]
+boxes = [name for name in yes_or_no if fields[name].eq(False).any()]
+seen = {name: value for block in default_blocks(cohort) for name, value in block.values.items()}
+on_form = [*cohort.blocks.get(form, []), *seen]
+asked = on_form if seen or set(on_form) & set(boxes) else list(fields)
+defaults = {name: False for name in boxes if name in asked} | seen
+skipped = hide(fields, asked).fillna(defaults)
+page.say(f"Filled with a default when skipped: {words.series(defaults, 'no field', most=30)}.")
+
+# %% [markdown]
+# In the others, fields vanish at random; or a whole form is absent; or one field is. All models get
+# the same versions, and a level's masks are pooled.
 
 # %%
 masking, copies = np.random.default_rng([seed, 3]), pd.concat([fields] * masks)
-scenarios = {
+at_levels = {
     ("random", level): hide_at_random(copies if 0 < level < 1 else fields, level, masking)
-    for level in sorted({0.0, *levels})
+    for level in sorted({0.0, 1.0, *levels, *costly_levels})
 }
-scenarios |= {(name, 1.0): hide(fields, members) for name, members in cohort.blocks.items()}
-scenarios |= {(f"field: {name}", 1.0): hide(fields, [name]) for name in fields}
+forms = {(name, 1.0): hide(fields, members) for name, members in cohort.blocks.items()}
+if defaults:
+    forms["defaults", 1.0] = skipped
+one_field = {(f"field: {name}", 1.0): hide(fields, [name]) for name in fields}
+
+# %% [markdown]
+# A trained model without `embed` reads every photo again for each version. It gets fewer levels and
+# one mask, and its single fields are left to the page on what the model depends on.
+
+
+# %%
+def scenarios(name):
+    if name in page.trained and not page.trained[name].cheap_records:
+        few = [("random", level) for level in sorted({0.0, 1.0, *costly_levels})]
+        return {key: at_levels[key][: len(fields)] for key in few} | forms
+    return at_levels | forms | one_field
+
 
 # %% [markdown]
 # A *flip* is a cancer that was called a cancer as recorded and is now called benign.
@@ -165,6 +171,7 @@ scenarios |= {(f"field: {name}", 1.0): hide(fields, [name]) for name in fields}
 
 # %%
 def with_flips(name, table):
+    table = table[table.index.isin(recorded[name].index)]
     was_found = recorded[name]["predicted"].isin(cohort.malignant)[table.index]
     flipped = was_found & ~table["predicted"].isin(cohort.malignant)
     return table.assign(
@@ -187,28 +194,23 @@ metrics = [
 ]
 
 
-def in_every_scenario(name):
-    faced = {
-        key: with_flips(name, table) for key, table in fits[name].predict_each(scenarios).items()
-    }
-    return bootstrap.evaluate(faced, metrics, ["scenario", "hidden"])
-
-
-def in_every_group(name):
-    ends = {0.0: recorded[name], 1.0: fits[name].predict(hide(fields, list(fields)))}
-    faced = {hidden: with_flips(name, table) for hidden, table in ends.items()}
-    found = bootstrap.evaluate(faced, metrics, "hidden", by=cohort.subgroups)
+def in_every_group(faced):
+    ends = {hidden: faced["random", hidden] for hidden in (0.0, 1.0)}
+    found = bootstrap.evaluate(ends, metrics, "hidden", by=cohort.subgroups)
     found = found.filter(lambda estimate: estimate["group"] not in ("all", NOT_RECORDED))
     return found.assign(scenario=lambda e: f"patients: {e['attribute']} {e['group']}").grouped_by(
         "scenario"
     )
 
 
-sweep = Estimates.concat(
-    scored(name).assign(model=name)
-    for name in fits
-    for scored in (in_every_scenario, in_every_group)
-)
+def in_every_scenario(name):
+    tables = models[name].predict_each(scenarios(name))
+    faced = {key: with_flips(name, table) for key, table in tables.items()}
+    overall = bootstrap.evaluate(faced, metrics, ["scenario", "hidden"], empty=True)
+    return Estimates.concat([overall, in_every_group(faced)]).assign(model=name)
+
+
+sweep = Estimates.concat(map(in_every_scenario, models))
 page.save(sweep, "missingness")
 
 # %% [markdown]
@@ -217,44 +219,98 @@ page.save(sweep, "missingness")
 # Nothing about the lesions changes between the two bars: only whether somebody filled in the form.
 
 # %%
-sensitivity = sweep.where(metric="cancer_sensitivity")
+sensitivity, what = sweep.where(metric="cancer_sensitivity"), form or "record"
 before = sensitivity.where(scenario="random", hidden=0)
-if form:
-    after, what = sensitivity.where(scenario=form, hidden=1), f"the {form}"
-else:
-    after, what = (
-        sensitivity.where(scenario="random", hidden=max(levels)),
-        f"{words.setting(max(levels))} of the fields",
-    )
-was, now = ({share["model"]: share for share in found} for found in (before, after))
+after = sensitivity.where(scenario=form or "random", hidden=1)
+subject = page.audited(list(models)) if page.audited(list(models)) in own else "fusion"
+shown_as = {name: name for name in models} | {"fusion": "ordinary fusion"}
 
 # %%
-ax = plots.bars({"as recorded": before, f"with {what} blank": after}, "model")
+ax = plots.bars({"as recorded": before, f"with the {what} blank": after}, "model")
 ax.set_xlabel("cancers found, %")
-title = (
-    f"With {what} blank, ordinary fusion finds {words.share(now['fusion'].value)} of cancers; "
-    f"guarded fusion finds {words.share(now['guarded_fusion'].value)}"
-)
+named = after.filter(lambda share: share["model"] in (subject, "guarded_fusion"))
+clauses = [
+    f"{shown_as[e['model']]} finds {words.share(e.value)} of cancers" for e in named if e.defined
+]
+title = f"With the {what} blank, {words.series(clauses, f'{subject} gives no answer')}"
 page.figure(ax, "blank_form", title, "Bars of cancer sensitivity for each model, before and after.")
 
+
 # %%
-rivals = after.filter(
-    lambda share: share["model"] in ("image", "dropout_fusion", "fusion_without_form")
-)
-page.finding(
-    f"Ordinary fusion finds {words.share(was['fusion'].value)} of cancers, and {now['fusion']:.0%} "
-    f"of the same cancers with {what} blank. guarded_fusion goes from "
-    f"{words.share(was['guarded_fusion'].value)} to {now['guarded_fusion']:.0%}. With the same "
-    f"blanks, {rivals.listed('{model} finds {estimate:.0%}')}.",
-    figure="blank_form",
-    lead=True,
-)
+def loss_in_words(name, cause, was, now):
+    if not now.withheld and not now.defined:
+        return f"{cause} leaves {name} without an answer for any cancer."
+    claim = "hides" if (now - was).against(0) == "lower" else "is not shown to hide"
+    text = f"{cause} {claim} cancers from {name}. It finds {was:.0%} of cancers as recorded, and "
+    if now.n_images < was.n_images:
+        return f"{text}then {now:.0%} of those that it still answers."
+    return f"{text}then {now:.0%}."
+
+
+for name in dict.fromkeys([subject, *(n for n in models if n in [*own, "guarded_fusion"])]):
+    shares = before.one(model=name), after.one(model=name)
+    text = loss_in_words(shown_as[name], f"A blank {what}", *shares)
+    page.finding(text, figure="blank_form" if name == subject else None, lead=name == subject)
+
+# %% [markdown]
+# ## The same cancers, with the form at its defaults
+#
+# Now the skipped form arrives with "no" in every box. No model can tell that from a patient who
+# answered no.
+
+# %%
+if defaults:
+    at_defaults = sensitivity.where(scenario="defaults", hidden=1)
+    ax = plots.bars({"as recorded": before, "skipped, and exported as no": at_defaults}, "model")
+    ax.set_xlabel("cancers found, %")
+    title = "Cancers found when a skipped form arrives filled with defaults"
+    page.figure(ax, "default_form", title, "Bars of cancer sensitivity, before and after.")
+    for name in (n for n in models if n in [subject, *own, "guarded_fusion"]):
+        shares = before.one(model=name), at_defaults.one(model=name)
+        page.finding(loss_in_words(shown_as[name], "A skipped form exported as “no”", *shares))
+else:
+    page.say("The record has no yes/no field, and no default was found in it.")
+
+# %% [markdown] tags=["section-needs-reference"]
+# ### If the training data were exported that way
+#
+# Suppose that this cohort's own skipped forms had been exported with their defaults. The blanks
+# would then look like answers, and even the guard would learn from them. The models are refitted on
+# that version, and shown a skipped form.
+
+# %%
+exported = fields.fillna(defaults)
+on_export = {
+    name: arm._replace(fields=exported[arm.fields.columns])
+    for name, arm in arms.items()
+    if name in [*own, "fusion", "dropout_fusion", "guarded_fusion"] and not exported.equals(fields)
+}
+versions = {"as exported": exported, "skipped": skipped}
+faced_exports = {
+    (name, version): table
+    for name, arm in on_export.items()
+    for version, table in cross_fit(cohort, *arm).predict_each(versions).items()
+}
+default_trained = bootstrap.evaluate(faced_exports, metrics[:2], ["model", "form"])
+
+# %%
+if default_trained:
+    page.save(default_trained, "default_trained")
+    found = default_trained.where(metric="cancer_sensitivity").split("form")
+    ax = plots.bars(found, "model")
+    ax.set_xlabel("cancers found, %")
+    title = "Cancers found by models that were trained on default-filled forms"
+    page.figure(ax, "default_trained", title, "Bars of cancer sensitivity, before and after.")
+    shares = (each.one(model="guarded_fusion") for each in found.values())
+    text = loss_in_words("guarded_fusion", "a skipped form", *shares)
+    page.finding(f"Had the training forms been exported with defaults: {text}", "default_trained")
+else:
+    page.say("No box is blank in this cohort, so such an export would change nothing.")
 
 # %% [markdown]
 # ## Fields hidden at random
 #
-# `image` never reads the record, so it is the floor: a fusion model that sinks below it would be
-# better off ignoring the record.
+# Each field of each record is hidden independently, at rising rates.
 
 # %%
 figure, axes = plots.panels(metrics)
@@ -265,7 +321,11 @@ plots.legend(figure, columns=6)
 title = "Performance as fields go missing, with 95% bands"
 page.figure(figure, "sweep", title, "Six measures against the share hidden.")
 
-# %%
+# %% [markdown] tags=["needs-reference"]
+# `image` never reads the record, so it is the floor: a fusion model that sinks below it would be
+# better off ignoring the record.
+
+# %% tags=["needs-reference"]
 readers = [name for name in fits if name not in ("image", "metadata")]
 at_random = sweep.where(scenario="random", metric="balanced_accuracy")
 over_floor = at_random.differences("model", [(name, "image") for name in readers]).verdicts()
@@ -286,8 +346,8 @@ page.finding(
 
 # %%
 def show_flips(prefix, name, title):
-    models = ["fusion", "dropout_fusion", "guarded_fusion", *page.spec.models]
-    flips = sweep.where(metric="flipped", model=models)
+    shown = [n for n in models if n in [*own, "fusion", "dropout_fusion", "guarded_fusion"]]
+    flips = sweep.where(metric="flipped", model=shown).filter(lambda share: share.defined)
     if flips := flips.filter(
         lambda share: share["hidden"] == 1 and share["scenario"].startswith(prefix)
     ):
@@ -303,7 +363,7 @@ show_flips(
     "patients: ", "one_group", "A group's cancers that flip to benign when its records are blank"
 )
 
-# %% [markdown]
+# %% [markdown] tags=["section-needs-reference"]
 # ### One record, a field at a time
 #
 # This record belongs to nobody. It takes the commonest answers and the median image scores of the
@@ -340,7 +400,7 @@ if cohort.privacy.allows(cohort.rows["patient_id"][typical]):
         ax, "one_record", title, "Each model's probability of cancer as more fields are hidden."
     )
 
-# %% [markdown]
+# %% [markdown] tags=["section-needs-reference"]
 # ## What does the guard cost?
 #
 # Paired differences on the records as they are, and on those with no blank at all, where a model
@@ -367,76 +427,164 @@ page.figure(by_pair.plot("pair", hue="records", reference=0), "cost", title, alt
 # %%
 leads = costs.where(model="guarded_fusion", metric="balanced_accuracy")
 leads = leads.filter(lambda lead: lead["versus"] in ("image", "fusion", "fusion_without_form"))
-for records, found in leads.split("records").items():
-    against = found.listed("{estimate:+.3f} against {versus}")
+for records, some in leads.split("records").items():
+    against = some.listed("{estimate:+.3f} against {versus}")
     page.finding(f"guarded_fusion's balanced accuracy ({records}) is {against}.")
 
-# %% [markdown]
+# %% [markdown] tags=["section-needs-reference"]
 # ## The shortcut test
 #
 # Shuffle each field's real answers among the rows that have one, leave blanks and unknowns where
 # they are, give every row the same photo, and refit. All that is left to learn is which boxes were
 # filled in. A model that ignores this gives cancers and other lesions the same mean probability of
 # cancer.
+#
+# So the test shows one thing: whether a model learns from *where the blanks and unknowns are*. It
+# does not show that the model can do without an answer. Nor does it see a shortcut in the photo, or
+# in the answers themselves: a default looks like an answer, and is shuffled away with them.
 
 
 # %%
-def shuffled(rng):
-    records = fields.copy()
-    for name, answered in cohort.answers.notna().items():
-        records.loc[answered, name] = rng.permutation(fields.loc[answered, name].to_numpy())
-    return records
+def shuffled(records, rng):
+    answered = records.notna() & ~cohort.unknown.reindex(columns=records.columns, fill_value=False)
+    mixed = records.copy()
+    for name, rows in answered.items():
+        mixed.loc[rows, name] = rng.permutation(records.loc[rows, name].to_numpy())
+    return mixed
 
 
-def without_evidence(arm, records):
+def without_evidence(arm, number):
     if arm.photo is not None:
         arm = arm._replace(photo=0 * (features if arm.photo is features else arm.photo[0]))
     if arm.fields is not None:
-        arm = arm._replace(fields=records[arm.fields.columns])
+        arm = arm._replace(fields=shuffled(arm.fields, np.random.default_rng([seed, 4, number])))
     table = cross_fit(cohort, *arm).predict()
     return table.assign(gap=cancer_probability(table, cohort.malignant))
 
 
-# %%
-versions = [shuffled(np.random.default_rng([seed, 4, number])) for number in range(shuffles)]
-refitted = {
-    name: pd.concat([without_evidence(arm, v) for v in versions]) for name, arm in arms.items()
-}
-lesions = cohort.rows["cancer"].map({True: "cancer", False: "other"}).rename("lesions")
-means = bootstrap.evaluate(refitted, ["gap"], by=lesions)
-gaps = (means.where(lesions="cancer") - means.where(lesions="other")).drop("lesions")
+def shortcut_gaps(tested):
+    refitted = {
+        name: pd.concat([without_evidence(arm, number) for number in range(shuffles)])
+        for name, arm in tested.items()
+    }
+    lesions = cohort.rows["cancer"].map({True: "cancer", False: "other"}).rename("lesions")
+    means = bootstrap.evaluate(refitted, ["gap"], by=lesions)
+    return (means.where(lesions="cancer") - means.where(lesions="other")).drop("lesions")
+
 
 # %% [markdown]
-# A model passes if its whole (uncorrected) interval lies within the limit, and fails if all of it
-# lies outside.
+# First, can the test catch a fault in this cohort? The record is replaced by one planted field: a
+# coin toss, left blank for a share of the patients without cancer. Ordinary fusion must fail on it,
+# which it does if its whole (uncorrected) interval lies outside the limit.
+
+# %%
+planting, patient = np.random.default_rng([seed, 5]), pd.factorize(cohort.rows["patient_id"])[0]
+toss = pd.Series(planting.choice(["heads", "tails"], len(fields)), fields.index, "category")
+unasked = (planting.random(len(fields))[patient] < planted_share) & ~cohort.rows["cancer"]
+planted = toss.mask(unasked).to_frame("planted")
+planted_gaps = shortcut_gaps(
+    {name: arms[name]._replace(fields=planted) for name in ("fusion", "guarded_fusion")}
+)
+control = planted_gaps.one(model="fusion")
+caught = control.low > shortcut_limit
+
+# %% [markdown]
+# A model passes if its whole interval lies within the limit, and only if that fault was caught. The
+# guard is also tested as refitted on default-filled forms.
 
 
 # %%
 def verdict(gap):
     if gap.within(shortcut_limit):
-        return "passes"
+        return "passes" if caught else "not testable"
     return "fails" if gap.low > shortcut_limit or gap.high < -shortcut_limit else "inconclusive"
 
 
-shortcut_test = gaps.annotate(verdict=verdict)
+shortcut_test = shortcut_gaps(arms).annotate(verdict=verdict)
 page.save(shortcut_test, "shortcut_test")
-axis = "mean probability of cancer: cancers minus others (the band passes)"
-figure = shortcut_test.plot("model", panel=None, hue="model", xlabel=axis)
+trials = [planted_gaps.assign(records="planted blanks")]
+if on_export:
+    exported_gap = shortcut_gaps({"guarded_fusion": on_export["guarded_fusion"]})
+    trials.append(exported_gap.assign(records="default-filled"))
+controls = Estimates.concat(trials).annotate(verdict=verdict)
+page.save(controls, "shortcut_controls")
+
+# %%
+every_gap = Estimates.concat([shortcut_test.assign(records="as recorded"), controls])
+axis = "mean probability of cancer: cancers minus others (the band is the limit)"
+figure = every_gap.plot("model", panel=None, hue="records", xlabel=axis)
 figure.axes[0].axvspan(-shortcut_limit, shortcut_limit, color=plots.GREEN, alpha=0.15, linewidth=0)
 title = "What each model learns from blanks and unknowns alone"
-page.figure(
-    figure, "shortcut_test", title, "The shortcut gap of each model, with the passing band."
+page.figure(figure, "shortcut_test", title, "The shortcut gap of each model, with the limit.")
+
+# %%
+MEANINGS = {
+    "fails": f"Over {shortcut_limit}, which fails",
+    "passes": f"Under {shortcut_limit}, which passes",
+    "not testable": f"Under {shortcut_limit}, which proves nothing here",
+    "inconclusive": "Inconclusive",
+}
+outcomes = [
+    f"{MEANINGS[outcome]}: {some.listed('{model}')}."
+    for outcome, some in shortcut_test.split("verdict").items()
+]
+page.finding(
+    "The shortcut test asks how far blanks and unknowns alone move a model's probability of "
+    f"cancer. {' '.join(outcomes)} The test {'caught' if caught else 'missed'} a planted "
+    f"fault, which moved ordinary fusion by {control:.3f}.",
+    figure="shortcut_test",
 )
 
 # %%
-passing, failing, unclear = (
-    shortcut_test.where(verdict=v) for v in ("passes", "fails", "inconclusive")
+if on_export:
+    missed = default_trained.where(model="guarded_fusion", metric="cancer_sensitivity")
+    drop = missed.one(form="as exported") - missed.one(form="skipped")
+    blind = controls.one(records="default-filled")["verdict"]
+    page.finding(
+        "The shortcut test does not look for defaults. Trained on default-filled forms, "
+        f"guarded_fusion's verdict is “{blind}”, while a skipped form costs it "
+        f"{100 * drop:.1f} of every 100 cancers.",
+        repeat_in="caveats",
+    )
+
+# %% [markdown] tags=["section-needs-reference"]
+# ## The pilot's experiment
+#
+# The fusion pilot hid each test field independently. The protocol here is its own, as on the fusion
+# page: a few hundred images and one test fold. Each draw has fresh images, folds and masks.
+
+# %%
+pilot_features = image_features(cohort, pilot_backbone)
+
+
+def pilot(draw):
+    fitted = pilot_fits(
+        cohort, pilot_features, pilot_per_class, draw, {"dropout_fusion": WithHiddenCopies}
+    )
+    rng = np.random.default_rng([draw, 2])
+    hidden = {level: hide_at_random(fields, level, rng) for level in pilot_levels}
+    return {
+        (name, level): fitted[name].predict(records.loc[fitted[name].fields.index])
+        for name in ("fusion", "dropout_fusion", "metadata")
+        for level, records in hidden.items()
+    }
+
+
+draws = [pilot(seed + draw) for draw in range(pilot_draws)]
+
+
+# %%
+def mean_over_draws(first):
+    tables = [each[first["model"], first["hidden"]] for each in draws]
+    return np.mean([point_scores(table, ["macro_f1"])["macro_f1"] for table in tables])
+
+
+first_draw = bootstrap.evaluate(draws[0], ["macro_f1"], ["model", "hidden"])
+pilot_sweep = first_draw.annotate(mean_over_draws=mean_over_draws)
+page.save(pilot_sweep, "pilot_sweep")
+beside = pilot_sweep.annotate(published=page.published("pilot_sweep", "model", "hidden"))
+line, caption = (
+    "{model}, macro-F1 with {hidden:.0%} hidden",
+    "The first draw under the pilot's protocol.",
 )
-text = (
-    "In the shortcut test, blanks and unknowns alone move the mean probability of cancer by "
-    f"under {shortcut_limit} for {passing.listed('{model}', 'no model')}, and by more for "
-    f"{failing.listed('{model}', 'no model')}."
-)
-if unclear:
-    text += f" Inconclusive: {unclear.listed('{model}')}."
-page.finding(text, figure="shortcut_test")
+page.beside_published("Fusion pilot", {"pilot": beside}, line, caption)
