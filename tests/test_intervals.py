@@ -1,17 +1,19 @@
+import runpy
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import random_predictions
+from scipy.optimize import brentq
 from scipy.special import expit
-from scipy.stats import binomtest
+from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
 from lesion_audit.stats import bootstrap as resampling
-from lesion_audit.stats import small_samples
 from lesion_audit.stats.bootstrap import Bootstrap
-from lesion_audit.stats.metrics import point_scores
+from lesion_audit.stats.metrics import Scorer, point_scores
 
 COVERED = ["accuracy", "cancer_sensitivity", "cancer_auroc", "balanced_accuracy", "brier"]
 
@@ -40,11 +42,18 @@ def test_intervals_cover_the_truth_on_clustered_data(patients, separation):
     table = pd.concat(trials).dropna()
     true = table["metric"].map(truth)
     coverage = ((table["low"] <= true) & (true <= table["high"])).groupby(table["metric"]).mean()
-    # 300 trials put about 0.025 either side of 0.95. A mean of a few skewed errors does worse.
-    assert coverage.drop("brier").min() >= 0.92, coverage
-    assert coverage["brier"] >= (0.92 if patients > 100 else 0.86), coverage
+    # 300 trials put about 0.025 either side of 0.95.
+    assert coverage.min() >= 0.92, coverage
     if patients > 100:
         assert coverage.max() <= 0.98, coverage
+
+
+def test_every_kind_of_figure_covers_on_sixty_patients_with_a_rare_class():
+    bench = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "bench_coverage.py"))
+    found = bench["coverage"](bench["WORLDS"]["six classes"], 60, 200, seed=3, population=50_000)
+    assert found["held"].notna().all()
+    coverage = found.groupby(["figure", "metric"])["held"].mean()
+    assert coverage.min() >= 0.92, coverage.nsmallest()
 
 
 def test_corrected_gaps_between_equal_groups_are_rarely_called():
@@ -58,15 +67,14 @@ def test_corrected_gaps_between_equal_groups_are_rarely_called():
     assert alarms / 150 <= 0.08
 
 
-def test_each_resample_equals_repeating_its_patients():
+def test_each_resample_equals_weighting_its_patients():
     table = random_predictions(np.random.default_rng(3))
-    bootstrap = Bootstrap(table, resamples=200)
-    draws = bootstrap.evaluate({"m": table}, ["auroc"]).one(class_="a").draws
-    weights = bootstrap.weights(0)
-    assert (weights.sum(axis=0) == 60).all()
-    for number in range(5):
-        rows = table.loc[table.index.repeat(weights[table["patient_id"], number].astype(int))]
-        assert draws[number] == pytest.approx(roc_auc_score(rows["label"] == "a", rows["p_a"]))
+    patient, weights = table["patient_id"].to_numpy(), Bootstrap(table).weights(0)
+    assert (weights.mean(), weights.var()) == pytest.approx((1, 1), abs=0.04)
+    draws = Scorer(table, patient, 60, ["auroc"]).score(weights)[0]
+    for draw, weight in zip(draws[:5], weights[patient].T, strict=False):
+        expected = roc_auc_score(table["label"] == "a", table["p_a"], sample_weight=weight)
+        assert draw == pytest.approx(expected)
 
 
 def test_row_order_and_repeated_seeds_change_nothing():
@@ -85,10 +93,54 @@ def test_differences_are_paired():
     assert found.differences("model", [("b", "a")]).verdicts()["verdict"] == ["higher"]
 
 
-@pytest.mark.parametrize(("hits", "count"), [(0, 7), (3, 10), (12, 12)])
-def test_wilson_matches_scipy(hits, count):
-    expected = binomtest(hits, count).proportion_ci(method="wilson")
-    assert small_samples.wilson(hits / count, count) == pytest.approx(tuple(expected))
+def hits_of(hits, count):
+    ids = np.arange(count)
+    return pd.DataFrame({"image_id": ids, "patient_id": ids, "hit": ids < hits})
+
+
+@pytest.mark.parametrize(("hits", "count"), [(1, 1), (0, 7), (3, 10), (12, 12), (170, 200)])
+def test_a_proportion_gets_the_mid_p_interval(hits, count):
+    def excess(p, tail):
+        return binom.sf(hits, count, p) + binom.pmf(hits, count, p) / 2 - tail
+
+    low = brentq(excess, 0, 1, 0.025) if hits else 0
+    high = brentq(excess, 0, 1, 0.975) if hits < count else 1
+    found = evaluate(hits_of(hits, count), ["hit"], 100_000).one()
+    assert found.interval == pytest.approx((low, high), abs=0.005)
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_a_change_in_hardly_any_call_is_neither_certain_nor_clear(changed):
+    change = evaluate(hits_of(changed, 100).astype(float), ["hit"], 5000).one()
+    assert change.against(0) == "inconclusive" and 0.025 < change.high < 0.06
+
+
+def test_runs_that_agree_on_few_patients_are_no_surer_than_one():
+    runs = {seed: hits_of(5 + seed, 20) for seed in range(4)}
+    first = pd.Series(np.where(np.arange(20) < 5, "few", "rest"), name="group")
+    found = Bootstrap(runs[0]).evaluate(runs, ["hit"], "seed", by=first).where(group="few")
+    assert found.over_runs().one().low == pytest.approx(0.05 ** (1 / 5), abs=0.02)
+
+
+def test_a_mean_of_runs_may_lie_outside_zero_to_one():
+    table, rng = hits_of(0, 12), np.random.default_rng(0)
+    runs = {seed: table.assign(x=rng.normal(-5, 0.3, 12)) for seed in range(3)}
+    mean = Bootstrap(table).evaluate(runs, ["x"], "seed").over_runs().one()
+    assert -6 < mean.low < -5 < mean.high < -4
+
+
+def test_equal_predictions_differ_by_nothing():
+    table = clustered(np.random.default_rng(7), 20)
+    found = Bootstrap(table, ["yes"], 500).evaluate({"a": table, "b": table[::-1]}, COVERED)
+    assert all(same.within(1e-6) for same in found.differences("model", [("a", "b")]))
+
+
+def test_a_mean_over_many_small_classes_stays_around_its_value():
+    ids = np.arange(400)
+    label = (ids // 4).astype(str)
+    table = hits_of(0, 400).assign(label=label, predicted=np.where(ids % 10, label, "0"))
+    mean = evaluate(table, ["balanced_accuracy"]).one()
+    assert 0.84 < mean.low < 0.88 < mean.value < 0.92 < mean.high < 0.96
 
 
 def test_a_perfect_score_on_few_patients_keeps_a_wide_interval():
@@ -111,11 +163,15 @@ def test_memory_is_bounded_and_streaming_changes_nothing(monkeypatch):
     assert peak < 3000 * 4000 * 4 / 4
 
 
-def test_a_class_of_one_patient_leaves_a_paired_difference_its_interval():
+@pytest.mark.parametrize(("rare", "verdict"), [(1, "inconclusive"), (10, "higher")])
+def test_a_rare_class_leaves_a_paired_difference_its_interval(rare, verdict):
+    """One patient cannot rule out that a third of the score goes the other way."""
     table = clustered(np.random.default_rng(9), 300).drop(columns=["p_no", "p_yes"])
-    table.loc[table["patient_id"] == 0, "label"] = "rare"
+    table.loc[table["patient_id"] < rare, "label"] = "rare"
     better = table.assign(predicted=table["label"].replace("rare", "no"))
     found = Bootstrap(table, resamples=500).evaluate(
         {"a": table, "b": better}, ["balanced_accuracy"]
     )
-    assert found.differences("model", [("b", "a")]).verdicts()["verdict"] == ["higher"]
+    gain = found.differences("model", [("b", "a")]).verdicts()
+    assert gain["verdict"] == [verdict]
+    assert gain.one().value - 0.4 < gain.one().low < gain.one().high < gain.one().value + 0.4

@@ -1,29 +1,33 @@
 """The patient bootstrap: one set of resamples, shared by every model and metric."""
 
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import xlogy
 
 from lesion_audit.base.cache import digest
 from lesion_audit.base.errors import AuditError
 from lesion_audit.base.privacy import Privacy, as_set
-from lesion_audit.stats import small_samples
 from lesion_audit.stats.cells import By, Cell, cells, key_names
-from lesion_audit.stats.estimate import Estimate, combined_limits
+from lesion_audit.stats.estimate import Estimate, weighted_sum
 from lesion_audit.stats.estimate_table import Estimates
 from lesion_audit.stats.metrics import ALL, PER_CLASS, Key, Measure, Scorer, detail
+from lesion_audit.stats.small_samples import Chance, effective_patients, expansion
 
 WEIGHTS_AT_ONCE = 2**23
 WEIGHTS_KEPT = 2**28
 MOST_THREADS = 4
-# Below these, in patients, percentile intervals cover too seldom.
-FEW_OUTCOMES = 15
-FEW_FOR_AUROC = 30
+# Exponential weights (Rubin's Bayesian bootstrap), so that no resample loses a rare class. A random
+# byte picks one of 256 equally likely values, each the mean of its slice of the distribution.
+_ABOVE = np.linspace(1, 0, 257)
+WEIGHTS = (256 * np.diff(xlogy(_ABOVE, _ABOVE) - _ABOVE)).astype(np.float32)
+RUNS = ("seed", "(draw)")  # keys that tell apart runs of one model
 
 
 class Bootstrap:
@@ -55,19 +59,17 @@ class Bootstrap:
         self._kept: dict[int, np.ndarray] = {}
 
     def weights(self, start: int) -> np.ndarray:
-        """How often each patient is drawn: patients x the block of resamples from `start`."""
-        if (counts := self._kept.get(start)) is None:
-            rng, count = np.random.default_rng([self.seed, start]), len(self.patients)
-            counts = np.empty((min(self.block, self.resamples - start), count), dtype=np.uint8)
-            for some in np.array_split(
-                counts, counts.size // 2**16 + 1
-            ):  # these fit the CPU's cache
-                drawn = rng.integers(count, size=some.shape) + count * np.arange(len(some))[:, None]
-                some[:] = np.bincount(drawn.ravel(), minlength=some.size).reshape(some.shape)
-            counts = np.ascontiguousarray(counts.T)
-            if count * self.resamples <= WEIGHTS_KEPT:
-                self._kept[start] = counts
-        return counts.astype(np.float32)
+        """Each patient's weight: patients x the block of resamples from `start`."""
+        if (picks := self._kept.get(start)) is None:
+            shape = len(self.patients), min(self.block, self.resamples - start)
+            picks = np.random.default_rng([self.seed, start]).integers(0, 256, shape, np.uint8)
+            if len(self.patients) * self.resamples <= WEIGHTS_KEPT:
+                self._kept[start] = picks
+        return WEIGHTS[picks]
+
+    @cached_property
+    def _chance(self) -> Chance:
+        return Chance(self.resamples, self.seed)
 
     def evaluate(
         self,
@@ -106,6 +108,14 @@ class Bootstrap:
                 for keys, table in labelled
                 for draw, rows in table.groupby(table.get("draw", np.zeros(len(table))))
             ]
+        models: dict[tuple[Any, ...], int] = {}
+
+        def model_of(keys: Mapping[str, Any]) -> tuple[Any, ...]:
+            return tuple(keys[name] for name in names if name not in RUNS)
+
+        for label, table in labelled:
+            if model_of(label) not in models:
+                models[model_of(label)] = _fingerprint(table, metrics)
         parts = list(cells(labelled, by, rest, self.privacy, self.malignant))
         scorers = {
             place: Scorer(
@@ -118,7 +128,8 @@ class Bootstrap:
         items: list[Estimate] = []
         for place, part in enumerate(parts):
             if place in scorers:
-                items += self._shown(part, scorers[place], draws.pop(place))
+                model = models[model_of(part.keys)]
+                items += self._shown(part, scorers[place], draws.pop(place), model)
             elif empty or not part.partition:
                 whole = [(metric, ALL) for metric in metrics if metric not in PER_CLASS]
                 items += [self._nothing(part, key, withheld=not part.partition) for key in whole]
@@ -153,20 +164,46 @@ class Bootstrap:
             list(pool.map(score_block, range(0, self.resamples, self.block)))
         return draws
 
-    def _shown(self, cell: Cell, scorer: Scorer, draws: np.ndarray) -> Iterator[Estimate]:
+    def _shown(
+        self, cell: Cell, scorer: Scorer, draws: np.ndarray, model: int
+    ) -> Iterator[Estimate]:
         values = scorer.score(np.ones((len(self.patients), 1)))[:, 0]
         image, found = cell.rows["(image)"].to_numpy(), dict[Key, Estimate]()
         for (key, measure), value, row in zip(scorer.measures.items(), values, draws, strict=True):
-            images = as_set(image[measure.rows], len(self.images))
-            patients = as_set(scorer.patient[measure.rows], len(self.patients))
-            few = None if np.isnan(value) else _few(measure, float(value), scorer.patient, found)
-            keys = {"class": key[1]} | cell.keys | {"metric": key[0]}
+            if parts := [found[part] for part in measure.parts if found[part].defined]:
+                row[:] = weighted_sum(parts, [1 / len(parts)] * len(parts)).draws
+            elif not np.isnan(value):
+                row[:] = self._widened(row, float(value), measure, scorer.patient, image, model)
             found[key] = Estimate(
-                float(value), row, images, patients, self.resampling, measure.kind, few, keys=keys
+                float(np.clip(value, *measure.span)),
+                row,
+                as_set(image[measure.rows], len(self.images)),
+                as_set(scorer.patient[measure.rows], len(self.patients)),
+                self.resampling,
+                measure.span,
+                keys={"class": key[1]} | cell.keys | {"metric": key[0]},
             )
         for key in scorer.wanted:
             allowed = cell.partition and cell.partition.allows(detail(key[0]))
             yield found[key] if allowed else self._nothing(cell, key, withheld=True)
+
+    def _widened(
+        self,
+        draws: np.ndarray,
+        value: float,
+        measure: Measure,
+        patient: np.ndarray,
+        image: np.ndarray,
+        model: int,
+    ) -> np.ndarray:
+        counts = [effective_patients(patient[rows]) for rows in measure.strata]
+        if np.isfinite(measure.unrelated):  # not a count, so its spread is estimated as well
+            draws = value + (draws - value) * expansion(min(counts))
+        unseen = []
+        for place, (rows, count) in enumerate(zip(measure.strata, counts, strict=True)):
+            joined = zlib.crc32(np.packbits(np.bincount(image[rows]) > 0), place)
+            unseen.append(self._chance.unseen(joined, model, count, measure.unrelated))
+        return measure.widened(draws, *unseen).clip(*measure.span)
 
     def _nothing(self, cell: Cell, key: Key, withheld: bool) -> Estimate:
         draws = np.broadcast_to(np.float32(np.nan), self.resamples)
@@ -185,34 +222,8 @@ def stacked(draws: Sequence[Mapping[Any, pd.DataFrame]]) -> dict[Any, pd.DataFra
     }
 
 
-def _distinct(codes: np.ndarray) -> int:
-    return int(np.count_nonzero(np.bincount(codes)))
-
-
-def _few(
-    measure: Measure, value: float, patient: np.ndarray, found: dict[Key, Estimate]
-) -> small_samples.Limits | None:
-    """The small-sample limits, if this estimate needs them."""
-    margin = min(value, 1 - value)
-    if measure.kind == "proportion":
-        if _distinct(patient[measure.rows]) * margin < FEW_OUTCOMES:
-            return partial(
-                small_samples.wilson, value, small_samples.effective_patients(patient[measure.rows])
-            )
-    elif measure.kind == "matched":
-        sides = patient[measure.rows], patient[~measure.rows]
-        if min(map(_distinct, sides)) * margin < FEW_OUTCOMES:
-            count = 1 / sum(1 / small_samples.effective_patients(side) for side in sides)
-            return partial(small_samples.wilson, value, count)
-    elif measure.positive is not None:
-        sides = patient[measure.positive], patient[~measure.positive]
-        fewer = min(map(_distinct, sides))
-        if fewer < FEW_FOR_AUROC or fewer * margin < 1:
-            return partial(
-                small_samples.auroc_score, value, *map(small_samples.effective_patients, sides)
-            )
-    elif measure.parts:
-        parts = [found[key] for key in measure.parts]
-        if any(part.few for part in parts):
-            return combined_limits(parts, [1 / len(parts)] * len(parts))
-    return None
+def _fingerprint(table: pd.DataFrame, metrics: Sequence[str]) -> int:
+    """Equal for equal predictions in any order, so that these differ by exactly nothing."""
+    numbers = [name for name in table if name in metrics or name.startswith("p_")]
+    said = table[numbers].astype(np.float32).assign(**table.filter(["(image)", "predicted"]))
+    return zlib.crc32(np.unique(pd.util.hash_pandas_object(said, index=False)))

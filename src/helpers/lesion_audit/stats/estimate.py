@@ -4,15 +4,14 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
-from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from lesion_audit.base.errors import AuditError
 from lesion_audit.base.words import number, share
-from lesion_audit.stats import small_samples
-from lesion_audit.stats.small_samples import Z95, Limits
+from lesion_audit.stats.small_samples import UNBOUNDED, Z95, Span
 
 # An interval is undefined if the metric is in more than this share of resamples.
 MOST_UNDEFINED = 0.2
@@ -33,8 +32,7 @@ class Estimate:
     images: int = 0  # this and the next are sets of bits, so that a sum counts nobody twice
     patients: int = 0
     resampling: str = ""  # only estimates of the same resamples can be combined
-    kind: str = "other"
-    few: Limits | None = None  # replaces the percentile interval when patients are few
+    span: Span = UNBOUNDED  # the values that it can take
     withheld: bool = False
     bounds: tuple[float, float] | None = None  # once corrected for a family
     keys: Mapping[str, Any] = field(default_factory=dict)
@@ -72,18 +70,17 @@ class Estimate:
 
     @property
     def resamplable(self) -> bool:
-        return self.n_patients > 1 and float(np.isnan(self.draws).mean()) <= MOST_UNDEFINED
+        return self.defined and float(np.mean(~np.isfinite(self.draws))) <= MOST_UNDEFINED
 
-    def limits(self, z: float = Z95) -> tuple[float, float]:
-        if not (self.defined and (self.few or self.resamplable)):
+    def limits(self) -> tuple[float, float]:
+        """The plain interval, corrected for no family."""
+        if not self.resamplable:
             return np.nan, np.nan
-        if self.few:
-            return self.few(z)
-        low, high = small_samples.percentile(self.draws, z)
-        if self.kind == "ece":  # resampling adds noise, and noise only ever raises this metric
-            bias = float(np.nanmean(self.draws)) - self.value
-            return max(min(low - 2 * max(bias, 0), self.value), 0), max(high, self.value)
-        return low, high
+        low, high = np.clip(self.quantiles(0.025, 0.975), *self.span).tolist()
+        return min(low, self.value), max(high, self.value)
+
+    def quantiles(self, *shares: float) -> list[float]:
+        return np.quantile(self.draws[np.isfinite(self.draws)], shares).tolist()
 
     def against(self, reference: float = 0) -> str:
         """`higher` or `lower` if the whole interval is, and otherwise `inconclusive`."""
@@ -95,7 +92,7 @@ class Estimate:
         return -margin < self.low and self.high < margin
 
     def without_interval(self) -> "Estimate":
-        return replace(self, draws=self.draws * np.nan, few=None, bounds=None)
+        return replace(self, draws=self.draws * np.nan, bounds=None)
 
     def __getitem__(self, key: str) -> Any:
         return self.keys[key]
@@ -117,7 +114,7 @@ class Estimate:
     def __add__(self, other: "Estimate | float") -> "Estimate":
         if isinstance(other, Estimate):
             return weighted_sum([self, other], [1, 1])
-        return monotone(lambda x: x + other, self) if np.isscalar(other) else NotImplemented
+        return _rescaled(self, 1, other) if np.isscalar(other) else NotImplemented
 
     def __sub__(self, other: "Estimate | float") -> "Estimate":
         if isinstance(other, Estimate):
@@ -126,22 +123,28 @@ class Estimate:
 
     def __mul__(self, other: "Estimate | float") -> "Estimate":
         if isinstance(other, Estimate):
-            return monotone(operator.mul, self, other)
-        if not np.isscalar(other):
-            return NotImplemented
-        return replace(monotone(lambda x: x * other, self), kind=self.kind)
+            return derived(operator.mul, self, other)
+        return _rescaled(self, other, 0) if np.isscalar(other) else NotImplemented
 
     def __truediv__(self, other: "Estimate | float") -> "Estimate":
         if not isinstance(other, Estimate):
             return self * (1 / other) if np.isscalar(other) else NotImplemented
-        ratio = monotone(operator.truediv, self, other)
+        ratio = derived(operator.truediv, self, other)
         return ratio.without_interval() if other.against(0) == "inconclusive" else ratio
 
     def __neg__(self) -> "Estimate":
         return self * -1
 
     def __abs__(self) -> "Estimate":
-        return derived(np.abs, self)
+        size = replace(derived(np.abs, self), span=(0, max(map(abs, self.span))))
+        if not self.resamplable:
+            return size
+        # Noise alone gives a size, which folded resamples only add to. So half of them stay
+        # unfolded, less the size that noise may have given, and can reach a true size of nothing.
+        spread = max(float(np.nanstd(self.draws)), ROUNDING)
+        noise = spread * np.exp(-((self.value / spread) ** 2) / 8)
+        size.draws[::2] = self.draws[::2] * np.copysign(1, self.value) - noise
+        return size
 
     def __rsub__(self, other: float) -> "Estimate":
         return -self + other
@@ -168,23 +171,46 @@ def _made_of(terms: Sequence[Estimate], value: float, draws: np.ndarray) -> Esti
     return Estimate(value, draws, images, patients, terms[0].resampling)
 
 
+def _rescaled(term: Estimate, factor: float, shift: float) -> Estimate:
+    low, high = sorted(end * factor + shift if factor else shift for end in term.span)
+    return replace(derived(lambda x: x * factor + shift, term), span=(low, high))
+
+
 def weighted_sum(terms: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
     """A difference or a mean of estimates."""
-    factors, values = np.array(weights, float), np.array([term.value for term in terms])
     _require_pairing(terms)
-    draws = np.stack([term.draws for term in terms])
-    total = _made_of(terms, float(factors @ values), factors.astype(np.float32) @ draws)
-    paired = total.n_images < sum(term.n_images for term in terms)
-    # Combining limits suits proportions, paired or not; for paired AUROCs it is far too wide.
-    if any(term.few and (term.kind == "proportion" or not paired) for term in terms):
-        return replace(total, few=combined_limits(terms, weights))
-    return total
+    factors, values = np.array(weights, float), np.array([term.value for term in terms])
+    value = float(factors @ values)
+    weighted = factors.astype(np.float32)[:, None] * np.stack([term.draws for term in terms])
+    draws = weighted.sum(axis=0)
+    # Each term's unseen patient pulls it towards the middle. Such pulls add up in full while errors
+    # partly cancel, and would carry a mean over many classes off its value. So they cancel alike.
+    if (uncancelled := weighted.std(axis=1).sum()) > ROUNDING:
+        draws -= (draws.mean() - value) * (1 - draws.std() / uncancelled)
+    low, high = np.sort(factors[:, None] * [term.span for term in terms]).sum(axis=0).tolist()
+    return replace(_made_of(terms, value, draws.clip(low, high)), span=(low, high))
 
 
-def combined_limits(terms: Sequence[Estimate], weights: Sequence[float]) -> Limits:
-    values, draws = np.array([t.value for t in terms]), np.stack([t.draws for t in terms])
-    limits = [term.limits for term in terms]
-    return partial(small_samples.combined, np.array(weights, float), values, limits, draws)
+def total(terms: Sequence[Estimate]) -> Estimate:
+    """The sum of those that are defined."""
+    defined = [term for term in terms if term.defined] or terms
+    found = weighted_sum(defined, [1] * len(defined))
+    return _made_of(terms, found.value, found.draws)
+
+
+def least(terms: Sequence[Estimate]) -> Estimate:
+    """The least, found anew in each resample."""
+    found = derived(lambda *each: np.min(each, axis=0), *terms)
+    if not all(term.resamplable for term in terms):
+        return found
+    # The least of several near-equals is low by luck, and its resamples lower still. So their upper
+    # half is stretched to the least of the terms' upper limits, these holding all at once.
+    top = min(term.quantiles(1 - 0.025 / len(terms))[0] for term in terms)
+    middle, high = found.quantiles(0.5, 0.975)
+    stretch = max(top - high, 0) / max(high - middle, ROUNDING)
+    low_end, high_end = np.min([term.span for term in terms], axis=0).tolist()
+    draws = (found.draws + stretch * (found.draws - middle).clip(0)).clip(low_end, high_end)
+    return replace(found, draws=draws, span=(low_end, high_end))
 
 
 def derived(formula: Callable[..., Any], *terms: Estimate) -> Estimate:
@@ -193,18 +219,6 @@ def derived(formula: Callable[..., Any], *terms: Estimate) -> Estimate:
     with np.errstate(invalid="ignore", divide="ignore"):
         value = float(formula(*(np.float64(term.value) for term in terms)))
         return _made_of(terms, value, formula(*(term.draws for term in terms)))
-
-
-def monotone(formula: Callable[..., Any], *terms: Estimate) -> Estimate:
-    """A formula that moves one way with each term. On few patients, the terms' limits bound it."""
-
-    def few(z: float) -> tuple[float, float]:
-        corners = np.array(list(product(*(term.limits(z) for term in terms))))
-        with np.errstate(invalid="ignore", divide="ignore"):
-            reached = formula(*corners.T)
-        return float(reached.min()), float(reached.max())
-
-    return replace(derived(formula, *terms), few=few if any(t.few for t in terms) else None)
 
 
 def mean_of_runs(runs: Sequence[Estimate]) -> Estimate:
@@ -216,16 +230,7 @@ def mean_of_runs(runs: Sequence[Estimate]) -> Estimate:
     # A bootstrap of a handful of runs understates their variance by (runs - 1) / runs.
     wobble = (drawn / count - 1 / count) * np.sqrt(count / max(count - 1, 1)) @ values
     mean = weighted_sum(runs, [1 / count] * count)
-
-    def few(z: float) -> tuple[float, float]:
-        reach = np.mean([run.limits(z) for run in runs], axis=0) - np.mean(values)
-        down, up = np.hypot(reach, z * float(np.std(wobble)))
-        return max(float(np.mean(values) - down), 0), min(float(np.mean(values) + up), 1)
-
-    draws = mean.draws + wobble.astype(np.float32)
-    return replace(
-        mean, draws=draws, few=few if any(r.few for r in runs) else None, kind=runs[0].kind
-    )
+    return replace(mean, draws=(mean.draws + wobble.astype(np.float32)).clip(*mean.span))
 
 
 def corrected(family: Sequence[Estimate]) -> list[Estimate]:
@@ -233,16 +238,17 @@ def corrected(family: Sequence[Estimate]) -> list[Estimate]:
     if len(family) < 2:
         return list(family)
     largest = np.zeros(len(family[0].draws))
-    for item in family:
-        if item.resamplable and (spread := np.nanstd(item.draws)) > ROUNDING:
-            largest = np.fmax(largest, np.abs(item.draws - np.nanmean(item.draws)) / spread)
-    z = max(float(np.quantile(largest, 0.95)), Z95)
-    return [replace(item, bounds=_simultaneous(item, z)) for item in family]
+    varying = [item for item in family if item.resamplable and item.high - item.low > ROUNDING]
+    for item in varying:
+        draws = np.where(np.isfinite(item.draws), item.draws, item.value)
+        largest = np.maximum(largest, np.abs(draws - draws.mean()) / max(draws.std(), ROUNDING))
+    # One long-tailed member would otherwise widen all the rest beyond Bonferroni's bound.
+    z = np.clip(np.quantile(largest, 0.95), Z95, -ndtri(0.025 / max(len(varying), 1)))
+    return [replace(item, bounds=_stretched(item, float(z) / Z95)) for item in family]
 
 
-def _simultaneous(item: Estimate, z: float) -> tuple[float, float]:
-    if item.few:
-        return item.limits(z)
-    # Stretched rather than read off the far tails, where few resamples lie.
-    low, high = (item.value + (bound - item.value) * z / Z95 for bound in item.limits())
+def _stretched(item: Estimate, factor: float) -> tuple[float, float]:
+    """Not read off the far tails, where few resamples lie."""
+    reach = np.array(item.limits()) - item.value
+    low, high = (item.value + factor * reach).clip(*item.span).tolist()
     return low, high

@@ -211,21 +211,21 @@ class Estimates:
 
     def sum_over(self, key: str) -> Self:
         """An undefined term adds nothing."""
-        return self._over(key, lambda terms: estimate.derived(_sum_of_defined, *terms))
+        return self._over(key, estimate.total)
 
     def min_over(self, key: str) -> Self:
         """The least, found anew in each resample."""
-        return self._over(key, lambda terms: estimate.derived(lambda *x: np.min(x, 0), *terms))
+        return self._over(key, estimate.least)
 
     def over_runs(self, key: str = "seed") -> Self:
         """The mean over repeated runs, whose spread widens the intervals."""
         return self._over(key, estimate.mean_of_runs)
 
     def combine(self, formula: Formula, other: "Estimates") -> Self:
-        """A formula that moves one way with each of two estimates, with the first one's counts."""
+        """A formula of two estimates, with the first one's counts."""
 
         def combined(first: Estimate, second: Estimate) -> Estimate:
-            found = estimate.monotone(formula, first, second)
+            found = estimate.derived(formula, first, second)
             return replace(found, images=first.images, patients=first.patients)
 
         return self._lined_up(other, combined, "and")
@@ -334,10 +334,6 @@ def _keys_of(item: Estimate) -> dict[str, Any]:
     alone = attribute is None or CROSSED in attribute
     who = "everyone" if group == ALL else group if alone else f"{attribute} {group}"
     return {"who": who, **item.keys}
-
-
-def _sum_of_defined(*terms: Any) -> Any:
-    return np.where(np.isnan(terms).all(axis=0), np.nan, np.nansum(terms, axis=0))
 
 
 def _place(item: Estimate, keys: Sequence[str]) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ matrices; one product with patients x resamples weights then scores every resamp
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,14 @@ import pandas as pd
 from scipy import sparse
 
 from lesion_audit.base.errors import AuditError, suggestion
+from lesion_audit.stats import calibration
+from lesion_audit.stats.small_samples import SHARE, UNBOUNDED, Span, Unseen
 
 ALL = "all"
-ECE_BINS = 15
+# These three were set by simulation (benchmarks/bench_coverage.py), on seeds that it does not use.
+UNRELATED_RANKS, UNRELATED_VALUES = 5, 25
+BEYOND_SEEN = 15  # among this many patients, an unseen value lies twice as far out as any seen
+FEWEST_FOR_A_MEAN = 5  # patients; fewer say too little of how far an unbounded value can lie
 # From "is positive" and "is called positive": which rows count, and which of them are hits.
 TWO_BY_TWO: dict[str, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]] = {
     "recall": lambda actual, called: (actual, called),
@@ -26,24 +31,42 @@ TWO_BY_TWO: dict[str, Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.nd
 CANCER = {f"cancer_{n.replace('recall', 'sensitivity')}": n for n in [*TWO_BY_TWO, "auroc"]}
 PER_CLASS = [*CANCER.values(), "class_share"]
 MEANS = {"balanced_accuracy": "recall", "macro_f1": "f1", "macro_auroc": "auroc"}
-METRICS = ["accuracy", *MEANS, *PER_CLASS, *CANCER, "brier", "ece"]
+RECALIBRATION: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray | None]] = {
+    "calibration_slope": calibration.slope,
+    "calibration_intercept": calibration.intercept,
+}
+OF_PROBABILITIES = ["brier", "ece", *RECALIBRATION]
+METRICS = ["accuracy", *MEANS, *PER_CLASS, *CANCER, *OF_PROBABILITIES]
 # What the subgroup page and `evaluate` report.
 BREAKDOWN = ["accuracy", "cancer_sensitivity", "cancer_specificity", "cancer_auroc"]
 BREAKDOWN += ["cancer_precision", "cancer_npv", "balanced_accuracy", "macro_auroc", "ece", "brier"]
-BREAKDOWN += TWO_BY_TWO
+BREAKDOWN += [*RECALIBRATION, *TWO_BY_TWO]
 # As `cancer_sensitivity@0.87`: at the threshold where the other rate is that number.
 MATCHED = ("cancer_sensitivity", "cancer_specificity")
 Key = tuple[str, str]  # metric, class
 
 
+def _with_each(draws: np.ndarray, *unseen: Unseen) -> np.ndarray:
+    for patient in unseen:
+        draws = patient.added_to(draws)
+    return draws
+
+
+def _f1_with(draws: np.ndarray, *unseen: Unseen) -> np.ndarray:
+    overlap = _with_each(draws / (2 - draws), *unseen)  # Jaccard's index, which is a proportion
+    return 2 * overlap / (1 + overlap)
+
+
 @dataclass(frozen=True)
 class Measure:
-    kind: str  # proportion, auroc, mean (of parts), ece or other: decides the interval's method
     rows: np.ndarray  # the rows that count
     value: Callable[[np.ndarray], np.ndarray] | None = None  # of the weights
     selectors: np.ndarray | None = None  # or: numerator and denominator, over confusion cells
     parts: tuple[Key, ...] = ()  # or: the measures to average
-    positive: np.ndarray | None = None  # for an AUROC
+    strata: tuple[np.ndarray, ...] = ()  # the sets of rows that each gain an unseen patient
+    widened: Callable[..., np.ndarray] = _with_each  # the resamples, given those patients
+    unrelated: float = np.inf  # see `Chance.unseen`; a hit or a miss may always differ
+    span: Span = SHARE  # the values that it can take
 
 
 def detail(metric: str) -> str:
@@ -120,10 +143,9 @@ class Scorer:
                     computed[measure.value] = measure.value(weights)
                 scores[key] = computed[measure.value]
             elif measure.parts:
-                # A resample may miss a rare class; its mean is then over those it drew.
                 parts = np.stack([scores[part] for part in measure.parts])
-                drawn = (~np.isnan(parts)).sum(axis=0, dtype=parts.dtype)
-                scores[key] = divide(np.nansum(parts, axis=0), drawn)
+                defined = (~np.isnan(parts)).sum(axis=0, dtype=parts.dtype)
+                scores[key] = divide(np.nansum(parts, axis=0), defined)
         return np.stack([scores[key] for key in self.measures])
 
     @cached_property
@@ -148,6 +170,12 @@ class Scorer:
     def probabilities(self) -> np.ndarray:
         """All NaN for a table of hard labels."""
         return self.table.reindex(columns=[f"p_{name}" for name in self.classes]).to_numpy(float)
+
+    @cached_property
+    def _cancer(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each row is a cancer, and its risk of being one."""
+        malignant = np.isin(self.classes, self.malignant)
+        return malignant[self.label], self.probabilities[:, malignant].sum(axis=1)
 
     @cached_property
     def _two_way_auroc(self) -> Measure | None:
@@ -179,29 +207,21 @@ class Scorer:
 
     def _measure(self, metric: str, name: str) -> Measure:
         if rate := matched_at(metric):
-            cancer = np.isin(self.classes, self.malignant)
-            actual, risk = cancer[self.label], self.probabilities[:, cancer].sum(axis=1)
+            actual, risk = self._cancer
             if metric.startswith("cancer_sensitivity"):
                 return self._matched(actual, risk, rate)
             return self._matched(~actual, -risk, rate)
         if metric not in [*METRICS, "f1"]:
             if metric not in self.table:
                 raise AuditError(f"There is no metric '{metric}'. {suggestion(metric, METRICS)}")
-            column = self.table[metric]
-            kind = "proportion" if pd.api.types.is_bool_dtype(column) else "other"
-            return self._mean(kind, column.astype(float).to_numpy())
+            return self._column(self.table[metric])
         if metric in MEANS:  # over the classes that these rows have
             parts = tuple(self._add(MEANS[metric], self.classes[k]) for k in np.unique(self.label))
-            return Measure("mean", self.everyone, parts=parts)
+            return Measure(self.everyone, parts=parts)
         if metric == "accuracy":
             return self._proportion(lambda label, call: (label >= 0, label == call))
-        if metric in ("brier", "ece") and not (abs(self.probabilities - 0.5) <= 0.5 + 1e-6).all():
-            return self._undefined()  # hard labels, or scores that are not probabilities
-        if metric == "brier":
-            truth = self.label[:, None] == np.arange(len(self.classes))
-            return self._mean("other", ((self.probabilities - truth) ** 2).sum(axis=1))
-        if metric == "ece":
-            return self._ece()
+        if metric in OF_PROBABILITIES:
+            return self._of_probabilities(metric)
         target = np.isin(self.classes, self.malignant if metric in CANCER else [name])
         metric = CANCER.get(metric, metric)
         if metric == "auroc" and self._two_way_auroc and target.sum() == 1:
@@ -211,7 +231,8 @@ class Scorer:
         if metric == "f1":
             actual, called = (target[codes].astype(int) for codes in self._confusion[:2])
             selectors = np.stack([2 * actual * called, actual + called])
-            return Measure("other", self.everyone, selectors=selectors)
+            either = target[self.label] | target[self.predicted]
+            return Measure(either, selectors=selectors, strata=(either,) * 2, widened=_f1_with)
         if metric == "class_share":
             return self._proportion(lambda label, _: (label >= 0, target[label]))
         return self._proportion(lambda label, call: TWO_BY_TWO[metric](target[label], target[call]))
@@ -221,27 +242,70 @@ class Scorer:
     ) -> Measure:
         counted, hit = rule(*self._confusion[:2])
         rows, _ = rule(self.label, self.predicted)
-        return Measure("proportion", rows, selectors=np.stack([counted & hit, counted]))
+        selectors = np.stack([counted & hit, counted])
+        return Measure(rows, selectors=selectors, strata=(rows,))
 
-    def _mean(self, kind: str, values: np.ndarray) -> Measure:
+    def _column(self, column: pd.Series) -> Measure:
+        values, distinct = column.astype(float).to_numpy(), set(column.dropna().unique()[:4])
+        if pd.api.types.is_bool_dtype(column):
+            return self._mean(values, SHARE, SHARE, np.inf)
+        if distinct <= {-1, 0, 1}:  # changes of call, perhaps, of which one kind is yet to be seen
+            return self._mean(values, SHARE if distinct == {0, 1} else (-1, 1), (-1, 1), np.inf)
+        return self._mean(values, unrelated=np.inf if len(distinct) <= 3 else UNRELATED_VALUES)
+
+    def _of_probabilities(self, metric: str) -> Measure:
+        p = self.probabilities
+        if not (abs(p - 0.5) <= 0.5 + 1e-6).all():
+            return self._undefined()  # hard labels, or scores that are not probabilities
+        if metric == "brier":
+            errors = ((p - (self.label[:, None] == np.arange(p.shape[1]))) ** 2).sum(axis=1)
+            return self._mean(errors, (0, 2), (0, 2))
+        if metric == "ece":
+            right = p.argmax(axis=1) == self.label
+            values, doubt = calibration.error(p.max(axis=1), right, self.patient)
+
+            def widened(draws: np.ndarray, unseen: Unseen) -> np.ndarray:
+                return unseen.added_to(draws, (-1, 1)) + doubt * (2 * unseen.high - 1)
+
+            return replace(self._mean(values, SHARE, unrelated=np.inf), widened=widened)
+        cancer, risk = self._cancer
+        if cancer.all() or not cancer.any():
+            return self._undefined()
+        if (fitted := RECALIBRATION[metric](risk, cancer)) is None:
+            return self._undefined()
+        # One sure mistake sways a fit, and so does its absence: the doubt runs both ways.
+        centre, reach = fitted.mean(), np.abs(fitted - fitted.mean()).max()
+        return self._mean(fitted, outcomes=(centre - reach, centre + reach))
+
+    def _mean(
+        self,
+        values: np.ndarray,
+        span: Span = UNBOUNDED,
+        outcomes: Span | None = None,
+        unrelated: float = UNRELATED_VALUES,
+    ) -> Measure:
+        """Unless its `outcomes` are known, the unseen patient lies a little beyond those seen."""
         rows = ~np.isnan(values)
-        slot = np.repeat([0, 1], rows.sum())
-        data = np.r_[values[rows], np.ones(rows.sum())]
-        sums = self._sums(slot, np.tile(self.patient[rows], 2), 2, data)
-        return Measure(kind, rows, lambda weights: divide(*(sums @ weights)))
+        seen, patient = values[rows], self.patient[rows]
+        mean = seen.mean() if len(seen) else np.nan
+        slot, data = np.repeat([0, 1], len(seen)), np.r_[seen, np.ones(len(seen))]
+        sums = self._sums(slot, np.tile(patient, 2), 2, data)
+        reach = outcomes or (np.nan, np.nan)
+        if not outcomes and (count := np.count_nonzero(np.bincount(patient))) >= FEWEST_FOR_A_MEAN:
+            reach = tuple(
+                mean + (np.array([seen.min(), seen.max()]) - mean) * (1 + BEYOND_SEEN / count)
+            )
+        return Measure(
+            rows,
+            lambda weights: divide(*(sums @ weights)),
+            strata=(rows,),
+            widened=lambda draws, unseen: unseen.added_to(draws, reach),
+            unrelated=unrelated,
+            span=span,
+        )
 
     def _undefined(self) -> Measure:
-        return Measure("other", self.everyone, lambda weights: np.full(weights.shape[1], np.nan))
-
-    def _ece(self) -> Measure:
-        confidence = self.probabilities.max(axis=1)
-        error = (self.probabilities.argmax(axis=1) == self.label) - confidence
-        bin_ = (np.ceil(confidence * ECE_BINS).astype(int) - 1).clip(0, ECE_BINS - 1)
-        errors = self._sums(bin_, self.patient, ECE_BINS, error)
-        total = self._sums(np.zeros_like(bin_), self.patient, 1)
-        return Measure(
-            "ece", self.everyone, lambda w: divide(np.abs(errors @ w).sum(axis=0), (total @ w)[0])
-        )
+        return Measure(self.everyone, lambda weights: np.full(weights.shape[1], np.nan))
 
     def _auroc(self, positive: np.ndarray, score: np.ndarray) -> Measure:
         if np.isnan(score).any() or positive.all() or not positive.any():
@@ -262,7 +326,9 @@ class Scorer:
             np.cumsum(beaten, axis=0, out=beaten)
             return divide(np.einsum("sr,sr->r", winners, beaten), winners.sum(axis=0) * beaten[-1])
 
-        return Measure("auroc", self.everyone, value, positive=positive)
+        return Measure(
+            self.everyone, value, strata=(positive, ~positive), unrelated=UNRELATED_RANKS
+        )
 
     def _matched(self, positive: np.ndarray, score: np.ndarray, specificity: float) -> Measure:
         """Sensitivity on the ROC curve, whose corners are joined by straight lines."""
@@ -286,7 +352,10 @@ class Scorer:
             lost = missed[before] + along * (missed[after] - missed[before])
             return 1 - divide(lost, missed[-1])
 
-        return Measure("matched", positive, value, positive=positive)
+        def widened(draws: np.ndarray, own: Unseen, other: Unseen) -> np.ndarray:
+            return other.moves_threshold(own.added_to(draws), specificity)
+
+        return Measure(positive, value, strata=(positive, ~positive), widened=widened)
 
 
 def point_scores(
@@ -296,6 +365,7 @@ def point_scores(
 
     point_scores(predictions["fusion"], ["macro_f1"])  # {'macro_f1': 0.56}
     """
-    scorer = Scorer(table, np.zeros(len(table), dtype=int), 1, metrics, malignant)
-    values = dict(zip(scorer.measures, scorer.score(np.ones((1, 1)))[:, 0], strict=True))
+    patient, ids = pd.factorize(table.get("patient_id", table.index))
+    scorer = Scorer(table, patient, len(ids), metrics, malignant)
+    values = dict(zip(scorer.measures, scorer.score(np.ones((len(ids), 1)))[:, 0], strict=True))
     return {metric: float(values[metric, ALL]) for metric in metrics}

@@ -1,13 +1,21 @@
-"""Confidence limits for estimates on few patients, where resampling is too hopeful."""
+"""The unseen patient, who gives small samples their width.
 
-from collections.abc import Callable, Sequence
+Resampling cannot show an outcome that the sample lacks: three cancers, all found, resample to 100%
+every time. So each resample gains one more patient, whose outcome is the best or the worst by the
+toss of a coin. For a proportion this gives the mid-P interval. It fades as patients are added, and
+any formula of the resamples inherits it. docs/intervals.md has the measured coverage.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
 Z95 = float(ndtri(0.975))
-Limits = Callable[[float], tuple[float, float]]  # of a normal quantile, such as Z95
+Span = tuple[float, float]
+SHARE: Span = (0.0, 1.0)
+UNBOUNDED: Span = (-np.inf, np.inf)
+STARTS = 2**17
 
 
 def effective_patients(patient: np.ndarray) -> float:
@@ -16,45 +24,54 @@ def effective_patients(patient: np.ndarray) -> float:
     return float(images.sum() ** 2 / (images**2).sum())
 
 
-def wilson(share: float, count: float, z: float = Z95) -> tuple[float, float]:
-    centre = share + z**2 / (2 * count)
-    half = z * np.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
-    low, high = (np.array([centre - half, centre + half]) / (1 + z**2 / count)).clip(0, 1)
-    return min(float(low), share), max(float(high), share)
+def expansion(patients: float) -> float:
+    """To first order, what Student's t asks beyond the resamples' own spread.
+
+    It stops growing at 30 patients, where the unseen patient takes over.
+    """
+    return 1 + 3 / max(patients, 30)
 
 
-def auroc_score(area: float, positives: float, negatives: float, z: float) -> tuple[float, float]:
-    """Newcombe's (2006) score interval, which keeps its width at an AUROC of 1."""
+@dataclass(frozen=True)
+class Unseen:
+    """One more patient in each resample."""
 
-    def excess(t: float) -> float:
-        spread = 1 + ((positives + negatives) / 2 - 1) * ((1 - t) / (2 - t) + t / (1 + t))
-        return (area - t) ** 2 - z**2 * t * (1 - t) * spread / (positives * negatives)
+    share: np.ndarray  # of the resample's weight
+    high: np.ndarray  # whether the outcome is the highest or the lowest
 
-    inside = min(max(area, 1e-9), 1 - 1e-9)
-    low = brentq(excess, 0, inside) if area > 0 else 0.0
-    high = brentq(excess, inside, 1) if area < 1 else 1.0
-    return low, high
+    def added_to(self, mean: np.ndarray | float, outcomes: Span = SHARE) -> np.ndarray:
+        lowest, highest = np.array(outcomes, np.float32)
+        return mean + self.share * (lowest + self.high * (highest - lowest) - mean)
+
+    def moves_threshold(self, rate: np.ndarray, matched: float) -> np.ndarray:
+        """A rate when this patient joins the other side, whose rate is held at `matched`.
+
+        Past the last patient seen, the ROC curve is taken to go on as a binormal one.
+        """
+        asked = (matched - self.share * self.high) / (1 - self.share * (1 - 1e-6))
+        asked = asked.clip(matched / 10, 1 - (1 - matched) / 10)
+        return ndtr(ndtri(rate.clip(0, 1)) + ndtri(matched) - ndtri(asked))
 
 
-def percentile(draws: np.ndarray, z: float) -> tuple[float, float]:
-    low, high = np.quantile(draws[~np.isnan(draws)], [ndtr(-z), ndtr(z)])
-    return float(low), float(high)
+class Chance:
+    """Unseen patients, who depend only on the seed, the rows that they join and the model."""
 
+    def __init__(self, resamples: int, seed: int) -> None:
+        rng, size = np.random.default_rng([seed, 0, 1]), STARTS + resamples
+        self.resamples = resamples
+        self.normal = rng.standard_normal((2, size), np.float32)
+        self.scale = np.sqrt(2 * rng.standard_exponential(size, np.float32))
 
-def combined(
-    weights: np.ndarray,
-    estimates: np.ndarray,
-    limits: Sequence[Limits],
-    draws: np.ndarray,
-    z: float,
-) -> tuple[float, float]:
-    """Limits of a weighted sum from those of its terms (Zou and Donner's MOVER, 2008)."""
-    reach = weights[:, None] * (np.array([each(z) for each in limits]) - estimates[:, None])
-    signed = np.sign(weights)[:, None] * draws
-    centred = np.nan_to_num(signed - np.nanmean(signed, axis=1, keepdims=True))
-    unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-3)
-    correlation = unit @ unit.T
-    np.fill_diagonal(correlation, 1)
-    down, up = (np.sqrt(max(r @ correlation @ r, 0)) for r in (reach.min(1), reach.max(1)))
-    total = float(weights @ estimates)
-    return total - float(down), total + float(up)
+    def unseen(self, rows: int, model: int, patients: float, unrelated: float) -> Unseen:
+        """`rows` and `model` are hashes.
+
+        Two models' outcomes for this patient are independent among up to `unrelated` patients,
+        and converge beyond that, where the patients seen tell how far the models differ.
+        """
+        shared, own = (
+            slice(start % STARTS, start % STARTS + self.resamples) for start in (rows, rows + model)
+        )
+        apart = min(unrelated / patients, 1)
+        outcome = (1 - apart**2) ** 0.5 * self.normal[0, shared] + apart * self.normal[1, own]
+        weight = np.abs(outcome) * self.scale[shared]  # exponential, as every patient's is
+        return Unseen(-np.expm1(-weight / patients), outcome > 0)
