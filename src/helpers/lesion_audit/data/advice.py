@@ -28,7 +28,11 @@ def setting(key: str, value: Any = None) -> str:
         return f"`{key}=`" if value is None else f"`{key}={value!r}`"
     if _asker.get() == "command":
         flag = f"--{key.replace('_', '-')}"
-        words = [flag] if value is None else [_option(flag, text) for text in _texts(key, value)]
+        words = (
+            [flag]
+            if value is None or value is True
+            else [_option(flag, text) for text in _texts(key, value)]
+        )
         return f"`{' '.join(words)}`"
     if value is None:
         return f"`{_block(key)}.{key}`"
@@ -54,6 +58,8 @@ def _texts(key: str, value: Any) -> list[str]:
         return [f"{name}:{old}={new}" for name in value for old, new in value[name].items()]
     if key == "bins":
         return [f"{name}={','.join(map(str, edges))}" for name, edges in value.items()]
+    if key == "threshold":
+        return [f"{model}={number}" for model, number in value.items()]
     if isinstance(value, dict):
         return [f"{name}={each}" for name in value for each in value[name]]
     return [",".join(value) if isinstance(value, list) else str(value)]

@@ -1,6 +1,7 @@
 """Predictions made elsewhere, read from the columns of a user's table."""
 
 import re
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,8 @@ from lesion_audit.data import advice, parsing
 from lesion_audit.data.joined_table import JoinedTable
 from lesion_audit.data.labels import declared_classes
 from lesion_audit.data.schema import CohortSpec, Imported
+from lesion_audit.data.splits import linked_groups
+from lesion_audit.stats.thresholds import held_out_thresholds, threshold_for
 
 CANCER, OTHER = "cancer", "not cancer"
 
@@ -25,7 +28,7 @@ def model_names(sheet: JoinedTable, spec: Imported | None) -> pd.Series:
 def read_imported(
     sheet: JoinedTable, rows: pd.DataFrame, spec: Imported, cohort: CohortSpec
 ) -> pd.DataFrame:
-    """Columns model, predicted and p_<class>, under the index of `rows`.
+    """Columns model, predicted, p_<class> and any threshold, under the index of `rows`.
 
     Where the predictions only say cancer or not, the labels in `rows` are reduced to match, and
     kept as `diagnosis`.
@@ -40,7 +43,8 @@ def read_imported(
     held = parsing.natural_order(rows["label"].unique())
     known = parsing.natural_order({*held, *declared_classes(cohort)})
     cancer_by_class = pd.Series({name: name in cohort.malignant for name in known})
-    scores = sheet.read(dict.fromkeys(spec.score, lambda name: _filled_numbers(table[name])))
+    named = model_names(sheet, spec)[rows.index]
+    scores = sheet.read(dict.fromkeys(spec.score, lambda n: _scores(table[n], named, spec)))
     calls = sheet.read(dict.fromkeys(spec.predicted, lambda name: _calls(table[name], known)))
     sheet.refuse()
     calls, scores = calls.loc[rows.index], scores.loc[rows.index]
@@ -49,26 +53,23 @@ def read_imported(
         raise AuditError(
             f"{listing(spec.score)} must be probabilities, from 0 to 1. Apply softmax to logits."
         )
-    models = ["model"] if by_class else spec.score or spec.predicted
-    if spec.predicted and len(spec.predicted) != len(models):
-        raise AuditError(
-            f"{len(models)} models have scores, so give as many predicted columns, or none."
-        )
+    scored = ["model"] if by_class else spec.score
+    decided_by = _decision_columns(scored, spec)
     if by_class:
         scores = scores[list(by_class.values())].set_axis(list(by_class), axis=1)
         if spec.threshold is not None and len(by_class) > 2:
             raise AuditError("A threshold needs one cancer score, not a column for each class.")
-        if spec.threshold is None and not spec.predicted:
-            calls = scores.idxmax(axis=1).to_frame()
+        if not _sets_thresholds(spec) and not spec.predicted:
+            calls, decided_by = scores.idxmax(axis=1).to_frame("model"), {"model": "model"}
 
     # Classes are kept only if the predictions speak of just those that some row has.
     scores_fit = list(by_class) == held or not spec.score
-    if scores_fit and calls.size and calls.isin(held).all(axis=None):
-        tables = [scores.add_prefix("p_").assign(predicted=calls[name]) for name in calls]
+    positive, negative = CANCER, OTHER
+    if scores_fit and all(decided_by.values()) and calls.isin(held).all(axis=None):
+        tables = dict.fromkeys(scored, scores.add_prefix("p_"))
     else:
         if by_class:
             scores = scores.loc[:, cancer_by_class[scores.columns]].sum(axis=1).to_frame("model")
-        positive, negative = CANCER, OTHER
         if len(held) == len(by_class or held) == 2:
             negative, positive = cancer_by_class[held].sort_values().index
         else:
@@ -76,22 +77,113 @@ def read_imported(
         rows["label"] = np.where(rows["cancer"], positive, negative)
         meaning = {CANCER: True, OTHER: False} | cancer_by_class.to_dict()
         calls = calls.apply(lambda call: call.map(meaning).map({True: positive, False: negative}))
-        tables = [
-            _binary(scores.get(model), calls, number, spec.threshold, positive, negative)
-            for number, model in enumerate(models)
-        ]
+        tables = {
+            model: pd.DataFrame({f"p_{positive}": score, f"p_{negative}": 1 - score})
+            for model, score in scores.items()
+        }
 
-    named = model_names(sheet, spec)[rows.index] if spec.model else None
-    for model, each in zip(models, tables, strict=True):
-        each["model"] = (
-            model if named is None else named if len(models) == 1 else named + f", {model}"
+    def name_of(model: str) -> pd.Series | str:
+        return model if not spec.model else named if len(decided_by) == 1 else named + f", {model}"
+
+    parts = []
+    for number, (model, column) in enumerate(decided_by.items()):
+        own = tables.get(model, rows[[]]).assign(model=name_of(model))
+        if column:
+            parts.append(own.assign(predicted=calls[column]))
+            continue
+        given = _given_thresholds(spec, scored, named, number)
+        called, threshold = _cut(scores[model], rows, named, given, spec.target_sensitivity)
+        parts.append(
+            own.assign(predicted=np.where(called, positive, negative), threshold=threshold)
         )
-    found = (
-        pd.concat(tables).sort_values("model", kind="stable") if spec.model else pd.concat(tables)
-    )
+    found = pd.concat(parts)
     kind = pd.CategoricalDtype(parsing.natural_order(rows["label"].unique()))
     order = [f"p_{name}" for name in kind.categories if f"p_{name}" in found]
-    return found.astype({"predicted": kind})[["model", "predicted", *order]]
+    if spec.model:  # the first model is the audited one, so those with scores lead
+        found = found.assign(bare=found[order].isna().all(axis=1))
+        found = found.sort_values(["bare", "model"], kind="stable")
+    return found.astype({"predicted": kind}).filter(["model", "predicted", *order, "threshold"])
+
+
+def _sets_thresholds(spec: Imported) -> bool:
+    return spec.threshold is not None or spec.target_sensitivity is not None
+
+
+def _decision_columns(scored: list[str], spec: Imported) -> dict[str, str]:
+    """Each model's column of decisions, or "". A column that no score takes is a model itself."""
+    threshold, target = advice.setting("threshold"), advice.setting("target_sensitivity")
+    if spec.threshold is not None and spec.target_sensitivity is not None:
+        raise AuditError(f"Give {threshold} or {target}, not both.")
+    if spec.target_sensitivity == 0:
+        raise AuditError(f"{target} must be above 0.")
+    if _sets_thresholds(spec) and not scored:
+        raise AuditError(f"{threshold} and {target} need {advice.setting('score')}.")
+    taken = [] if _sets_thresholds(spec) else spec.predicted[: len(scored)]
+    if 0 < len(taken) < len(scored):
+        raise AuditError(
+            f"{len(scored)} models have scores, so give as many predicted columns, or none. If "
+            f"{listing(taken)} is somebody else's call, give the scores a {threshold}."
+        )
+    others = spec.predicted[len(taken) :]
+    if twice := [name for name in others if name in scored]:
+        raise AuditError(f"'{twice[0]}' would be the name of two models.")
+    return dict(zip_longest(scored, taken, fillvalue="")) | {name: name for name in others}
+
+
+def _given_thresholds(
+    spec: Imported, scored: list[str], named: pd.Series, number: int
+) -> pd.Series | float | None:
+    """Of the `number`th score. A list follows the scores, or a long file's models by name."""
+    if not isinstance(spec.threshold, list):
+        return spec.threshold
+    by_name = spec.model and len(scored) == 1
+    models = sorted(named.unique()) if by_name else scored
+    if len(spec.threshold) != len(models):
+        raise AuditError(
+            f"{advice.setting('threshold')} takes one number, or one for each of: "
+            f"{listing(models)}."
+        )
+    if by_name:
+        return named.map(dict(zip(models, spec.threshold, strict=True)))
+    return spec.threshold[number]
+
+
+def _cut(
+    score: pd.Series,
+    rows: pd.DataFrame,
+    named: pd.Series,
+    given: pd.Series | float | None,
+    sensitivity: float | None,
+) -> tuple[pd.Series, pd.Series]:
+    """Which rows are called cancer, and the threshold that their model would use on new ones."""
+    threshold = pd.Series(0.5 if given is None else given, score.index, float)
+    if sensitivity is None:
+        for _, own in score.groupby(named):
+            is_probability = own.between(0, 1).all()
+            if given is None and not is_probability:
+                raise AuditError(
+                    f"'{score.name}' is not a probability, so give {advice.setting('threshold')} "
+                    f"or {advice.setting('predicted')}."
+                )
+            if is_probability and not threshold[own.index].between(0, 1).all():
+                raise AuditError(
+                    f"'{score.name}' runs from 0 to 1, and so must {advice.setting('threshold')}."
+                )
+        return score >= threshold, threshold
+    ids = rows.filter(["patient_id", "lesion_id", "image_id"])
+    unit = ids.iloc[:, 0].where(ids.iloc[:, 0] != "", rows["image_id"])
+    patient = pd.Series(linked_groups(rows.filter(["photo"]).assign(unit=unit)), rows.index)
+    held_out = threshold.copy()
+    for _, own in score.groupby(named):
+        cancer, folds = rows["cancer"][own.index], patient[own.index]
+        if folds[cancer].nunique() < 2:
+            raise AuditError(
+                f"{advice.setting('target_sensitivity')} needs two patients with cancer or more "
+                f"for each model. Give {advice.setting('threshold')} instead."
+            )
+        held_out[own.index] = held_out_thresholds(own, cancer, folds, sensitivity)
+        threshold[own.index] = threshold_for(own[cancer], sensitivity)
+    return score >= held_out, threshold
 
 
 def _columns_by_class(scores: pd.DataFrame, held: list[str], known: list[str]) -> dict[str, str]:
@@ -140,12 +232,18 @@ def _columns_by_class(scores: pd.DataFrame, held: list[str], known: list[str]) -
     return {name: found[name] for name in known if name in found}
 
 
-def _filled_numbers(column: pd.Series) -> pd.Series:
+def _scores(column: pd.Series, named: pd.Series, spec: Imported) -> pd.Series:
+    """No score may be missing, but in a long file with decisions a model may have none at all."""
+
     def remedy(cells: pd.Series) -> str:
         leaving = advice.excluding(cells.name, parsing.commonest(cells))
         return f"Fill in the scores, or leave these rows out with {leaving}."
 
-    if len(empty := column[column == ""]):
+    missing = column == ""
+    own_calls = len(spec.score) == len(spec.predicted) == 1 and not _sets_thresholds(spec)
+    if own_calls and not missing.all():
+        missing &= ~missing.groupby(named).transform("all")
+    if len(empty := column[missing]):
         parsing.refuse_cells(empty, "a score is missing", remedy(empty))
     return parsing.numbers(column, remedy)
 
@@ -176,30 +274,3 @@ def _calls(column: pd.Series, classes: list[str]) -> pd.Series:
             f"class, list every class with {advice.setting('classes')}.",
         )
     return calls
-
-
-def _binary(
-    score: pd.Series | None,
-    calls: pd.DataFrame,
-    number: int,
-    threshold: float | None,
-    positive: str,
-    negative: str,
-) -> pd.DataFrame:
-    if score is None:
-        return calls.iloc[:, number].to_frame("predicted")
-    table = pd.DataFrame({f"p_{positive}": score, f"p_{negative}": 1 - score})
-    if calls.size:
-        return table.assign(predicted=calls.iloc[:, number])
-    is_probability = score.between(0, 1).all()
-    if threshold is None and not is_probability:
-        raise AuditError(
-            f"'{score.name}' is not a probability, so give {advice.setting('threshold')} or "
-            f"{advice.setting('predicted')}."
-        )
-    threshold = 0.5 if threshold is None else threshold
-    if is_probability and not 0 <= threshold <= 1:
-        raise AuditError(
-            f"'{score.name}' runs from 0 to 1, and so must {advice.setting('threshold')}."
-        )
-    return table.assign(predicted=np.where(score >= threshold, positive, negative))

@@ -4,6 +4,15 @@ import numpy as np
 import pandas as pd
 
 
+def threshold_for(risks: pd.Series, sensitivity: float) -> float:
+    """The threshold that these cancers' scores set for a new patient."""
+    return float(np.sort(risks)[_place(np.array(len(risks)), sensitivity)])
+
+
+def _place(cancers: np.ndarray, sensitivity: float) -> np.ndarray:
+    return np.floor((cancers - 1) * (1 - sensitivity) + 1e-9).astype(int)
+
+
 def held_out_thresholds(
     risk: pd.Series, is_cancer: pd.Series, folds: pd.Series, sensitivity: float
 ) -> pd.Series:
@@ -15,7 +24,7 @@ def held_out_thresholds(
     fold, count = pd.factorize(folds)[0], folds.nunique()
     own = pd.Series(fold, folds.index)[ranked.index].reset_index(drop=True)
     others = len(ranked) - np.bincount(own, minlength=count)
-    place = np.floor((others - 1) * (1 - sensitivity) + 1e-9).astype(int)  # among the others
+    place = _place(others, sensitivity)  # among the others
     # A fold's own cancers that rank below that place push it up the whole ranking.
     below = own.index - own.groupby(own).cumcount() <= place[own]
     return pd.Series(
