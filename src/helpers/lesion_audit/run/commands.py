@@ -118,9 +118,10 @@ def new(options: argparse.Namespace) -> None:
 
 
 def audit(options: argparse.Namespace) -> int:
-    """Break down any model's predictions by subgroup. Trains nothing."""
+    """Break down, search and compare any models' predictions. Trains nothing."""
+    from lesion_audit.load import load_cohort
     from lesion_audit.run.runner import run_study
-    from lesion_audit.run.table_options import audit_study
+    from lesion_audit.run.table_options import audit_study, with_comparison
 
     name = options.name or options.file.stem
     if not re.fullmatch(r"\w[^/\\:]*", name):
@@ -128,10 +129,13 @@ def audit(options: argparse.Namespace) -> int:
     if name in ["cache", *available("params", "*.yaml", Path.cwd())]:
         raise AuditError(f"'{name}' is the name of another report. Give another with --name.")
     file = Path("build", name, f"{name}.yaml")
-    with _audit_file(name, audit_study(options, file)):
-        study = load_study(str(file), Path.cwd())
-        print(f"{name}:", flush=True)
-        page = run_study(study)
+    with _audit_file(name, text := audit_study(options, file)):
+        # Only reading the scores tells whether several columns are classes or models.
+        models = load_cohort(load_study(str(file), Path.cwd())).imported["model"].unique()
+        with _audit_file(name, with_comparison(text, options, list(models))):
+            study = load_study(str(file), Path.cwd())
+            print(f"{name}:", flush=True)
+            page = run_study(study)
     return _conclude([study], [page], options.strict)
 
 

@@ -13,7 +13,7 @@ from lesion_audit.data.joined_table import JoinedTable
 from lesion_audit.data.loading import cohort_of_sheet
 from lesion_audit.data.schema import CohortSpec
 from lesion_audit.data.study import Study, validated
-from lesion_audit.run.table_options import TableOptions, block_of, predictions_block
+from lesion_audit.run.table_options import TableOptions, block_of, fields_block, predictions_block
 
 NAME = "The frame"
 
@@ -41,7 +41,11 @@ def cohort_of_frame(frame: pd.DataFrame, **options: Any) -> Cohort:
 
     with advice.asked_by("python"):
         block, sheet = block_of(asked, {"table": NAME}, columns, open_sheet)
-        given = {"title": "Predictions", "notebooks": {}, "cohort": block}
+        given = {
+            "title": "Predictions",
+            "notebooks": {},
+            "cohort": block | fields_block(asked, sheet),
+        }
         spec = validated(Path(), given | {"predictions": predictions_block(asked, sheet)})
         assert spec.predictions
         study = Study(Path("frame.yaml"), spec, Path.cwd(), None)
@@ -84,6 +88,8 @@ def _options(given: dict[str, Any]) -> TableOptions:
                 name: {old: _text(new) for old, new in _mapping(key, changes).items()}
                 for name, changes in _mapping(key, value).items()
             }
+        elif key == "threshold" and isinstance(value, Mapping):
+            read[key] = [f"{model}={number}" for model, number in value.items()]
         elif kinds[key] == dict[str, list[str]]:
             read[key] = {name: _texts(each) for name, each in _mapping(key, value).items()}
         else:

@@ -5,19 +5,23 @@ import os
 import re
 from argparse import Namespace
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from lesion_audit.base.errors import AuditError, listing
+import pandas as pd
+
+from lesion_audit.base.errors import AuditError, listing, require
 from lesion_audit.data import advice, parsing
+from lesion_audit.data.imported import model_names
 from lesion_audit.data.joined_table import JoinedTable
 from lesion_audit.data.labels import read_label
-from lesion_audit.data.schema import CohortSpec
+from lesion_audit.data.schema import CohortSpec, Imported
 from lesion_audit.data.study import validated
 from lesion_audit.data.table_files import column_names
 
 CANCER_WORDS = ["true", "yes", "y", "t", "1", "malignant", "cancer"]
+MOST_CODES = 6  # a column with more different numbers is a measurement
 Block = dict[str, Any]
 
 
@@ -33,6 +37,7 @@ class TableOptions:
     patient_id: str | None = None
     lesion_id: str | None = None
     by: list[str] = field(default_factory=list)
+    fields: list[str] = field(default_factory=list)
     bins: dict[str, list[str]] = field(default_factory=dict)
     where: dict[str, list[str]] = field(default_factory=dict)
     exclude: dict[str, list[str]] = field(default_factory=dict)
@@ -40,12 +45,13 @@ class TableOptions:
     blank: list[str] = field(default_factory=list)
     score: list[str] = field(default_factory=list)
     predicted: list[str] = field(default_factory=list)
-    threshold: float | None = None
+    threshold: list[str] = field(default_factory=list)  # numbers, or each as MODEL=number
+    target_sensitivity: float | None = None
     model: str | None = None
 
     @classmethod
     def of_command(cls, options: Namespace) -> Self:
-        given = {f.name: getattr(options, f.name) for f in fields(cls) if f.name in options}
+        given = {name: getattr(options, name) for name in cls.__annotations__ if name in options}
         given["label"] = [options.label]
         for key, usage in (("where", "VALUE"), ("exclude", "VALUE"), ("bins", "10,41")):
             given[key] = {}
@@ -161,20 +167,57 @@ def predictions_block(asked: TableOptions, sheet: JoinedTable) -> Block:
     if not score and not predicted:
         either = f"{advice.setting('score')} or {advice.setting('predicted')}"
         raise AuditError(f"Say where the predictions are, with {either}.")
-    if predicted and asked.threshold is not None:
-        either = f"{advice.setting('predicted')} or {advice.setting('threshold')}"
-        raise AuditError(f"Give {either}, not both.")
-    return {
-        "score": score,
-        "predicted": predicted,
-        "threshold": asked.threshold,
-        "model": asked.model,
-    }
+    block: Block = {"score": score, "predicted": predicted, "threshold": None, "model": asked.model}
+    if asked.threshold:
+        block["threshold"] = _thresholds(asked, score, sheet)
+    if asked.target_sensitivity is not None:
+        block["target_sensitivity"] = asked.target_sensitivity
+    return block
+
+
+def _thresholds(asked: TableOptions, score: list[str], sheet: JoinedTable) -> float | list[float]:
+    """One number for all, or a list in the order in which a study file takes the models."""
+    option, models = advice.setting("threshold"), score
+    if by_name := bool(asked.model and len(score) == 1):
+        require([str(asked.model)], sheet.cells, "column")
+        models = sorted(model_names(sheet, Imported(model=asked.model)).unique())
+    names, _, texts = zip(*(text.rpartition("=") for text in asked.threshold), strict=True)
+    try:
+        numbers = list(map(float, texts))
+    except ValueError:
+        raise AuditError(f"{option} takes numbers, such as 0.3, not {listing(texts)}.") from None
+    if not any(names) and len(numbers) == 1:
+        return numbers[0]
+    if not any(names) and not by_name:
+        return numbers
+    require(filter(None, names), models, "model")
+    if sorted(names) != sorted(models):
+        example = advice.setting("threshold", dict.fromkeys(models, 0.5))
+        raise AuditError(f"Give one threshold for all, or one for each model, as in {example}.")
+    return [numbers[names.index(model)] for model in models]
+
+
+def fields_block(asked: TableOptions, sheet: JoinedTable) -> Block:
+    """The `fields` of a study that only searches them."""
+    names = split_names(asked.fields, sheet.cells)
+    require(names, sheet.cells, "column")
+
+    def kind(cells: pd.Series) -> str:
+        if parsing.is_boolean(cells):
+            return "boolean"
+        numeric = cells.drop_duplicates().str.rstrip("% ").str.fullmatch(parsing.NUMBER)
+        return "number" if numeric.sum() > MOST_CODES else "category"
+
+    return {"fields": {name: kind(sheet.cells[name]) for name in names}} if names else {}
 
 
 def audit_study(options: Namespace, file: Path) -> str:
-    """A study that runs the subgroup page on the predictions in `options.file`."""
+    """A study that breaks down and searches the predictions in `options.file`."""
     block, sheet = cohort_block(options, options.file, file.parent)
+    asked = TableOptions.of_command(options)
+    block |= fields_block(asked, sheet)
+    if options.allow_missing_photos:
+        block["allow_missing_photos"] = True
     release = {
         "cancer_sensitivity": options.min_sensitivity,
         "cancer_specificity": options.min_specificity,
@@ -183,10 +226,26 @@ def audit_study(options: Namespace, file: Path) -> str:
         "title": file.stem,
         "credit": f"Predictions from {options.file.name}.",
         "cohort": block,
-        "predictions": predictions_block(TableOptions.of_command(options), sheet),
+        "predictions": predictions_block(asked, sheet),
         "release": {name: least for name, least in release.items() if least is not None},
-        "notebooks": {"05_subgroup_breakdown": {}},
+        "notebooks": {"05_subgroup_breakdown": {}, "11_failure_search": {}},
     }
+    return _written(study)
+
+
+def with_comparison(text: str, options: Namespace, models: list[str]) -> str:
+    """The same study, which also compares its models if they are several."""
+    study = json.loads(text)
+    given = {n: value for n in ("baseline", "margin") if (value := getattr(options, n)) is not None}
+    if len(models) > 1:
+        require(filter(None, [options.baseline]), models, "model")
+        study["notebooks"]["12_model_comparison"] = given
+    elif given:
+        raise AuditError(f"--{next(iter(given))} is for a comparison, and there is one model.")
+    return _written(study)
+
+
+def _written(study: Block) -> str:
     return json.dumps(study, indent=2, ensure_ascii=False) + "\n"  # JSON is YAML
 
 
