@@ -11,7 +11,7 @@
 #
 # Willem et al. (JMIR, 2025) retrain a fusion model with one field at a time replaced by random
 # values, and ask the data's collectors how each field came about. This page does both, and adds
-# what is needed to tell an effect from noise.
+# controls, which show whether the test raises false alarms and whether it misses a real effect.
 
 # %%
 from collections import Counter
@@ -33,6 +33,7 @@ from lesion_audit import (
     kinds,
     logistic,
     plots,
+    short_name,
     words,
 )
 
@@ -65,6 +66,12 @@ complete = page.cohort.rows[page.cohort.complete]
 by_class = complete.groupby("label", observed=True)["patient_id"]
 cohort = page.cohort.subset(by_class.filter(page.cohort.privacy.allows).index)
 bootstrap, names = page.cohort.bootstrap(of=cohort), list(cohort.fields)
+state = "fine-tuned" if tuned_blocks else "frozen"
+model = f"Willem et al.'s attention head on a {state} {short_name(backbone)}"
+page.introduce(
+    f"This page is about {model}, on complete records only. Another model, such as "
+    "guarded_fusion, may depend on other fields."
+)
 
 # %% [markdown]
 # An *arm* is a set of fields to randomize. Besides each field and group there are two outer arms,
@@ -113,8 +120,24 @@ def swapped(column, rng):
 
 
 # %% [markdown]
-# Each seed draws fresh noise and fresh random values, for training and test rows alike. An arm's
-# records take its own fields from the random version, and all others from the real one.
+# Each class also has a *positive control*: a planted field that is true for 90% of that class's
+# lesions and 10% of the others. It takes the place of the noise in an arm of its own, and enters no
+# other arm, where it would mask the real fields.
+
+# %%
+controls = {f"planted for {target}": target for target in sorted(set(cohort.rows["label"]))}
+
+
+def planted(target, rng):
+    is_target = cohort.rows["label"] == target
+    lesions = is_target.groupby(lesion).first()
+    misleading = lesions.groupby(lesions).sample(frac=0.1, random_state=rng).index
+    return pd.Categorical(np.where(is_target ^ lesion.isin(misleading), "a", "b"), list("abcd"))
+
+
+# %% [markdown]
+# Each seed draws fresh noise, random values and planted fields, for training and test rows alike.
+# An arm's records take its own fields from the random version, and all others from the real one.
 
 # %%
 records = {}
@@ -125,6 +148,8 @@ for run in range(seeds):
     random = {name: swapped(column, rng) for name, column in real.items()}
     for arm, members in arms.items():
         records[arm, run] = pd.DataFrame({n: random[n] if n in members else real[n] for n in real})
+    for arm, target in controls.items():
+        records[arm, run] = real.assign(**{NOISE: planted(target, rng)})
 
 # %% [markdown]
 # Two protocols divide the rows. Under **patients**, every record is tested once, by a model that
@@ -132,12 +157,11 @@ for run in range(seeds):
 # early on the validation part. Every arm is retrained with every seed on every split.
 
 # %%
-fits = {}
-for protocol in protocols:
-    folds = cohort.folds if protocol == "patients" else cohort.hold_out(0.15, seed)
-    fits[protocol] = fit_token_fusion(
-        cohort, backbone, records, folds, bins, epochs, batch, tuned_blocks
-    )
+splits = {p: cohort.folds if p == "patients" else cohort.hold_out(0.15, seed) for p in protocols}
+fits = {
+    protocol: fit_token_fusion(cohort, backbone, records, folds, bins, epochs, batch, tuned_blocks)
+    for protocol, folds in splits.items()
+}
 retrained = {protocol: fit.predict() for protocol, fit in fits.items()}
 main = protocols[0]
 
@@ -155,46 +179,64 @@ page.source(fits[main].head.forward)
 
 
 # %%
-def pooled(tables):
-    return {arm: pd.concat([tables[arm, run] for run in range(seeds)]) for arm in arms}
+def pooled(tables, some_arms):
+    return {arm: pd.concat([tables[arm, run] for run in range(seeds)]) for arm in some_arms}
 
 
-def score(tables, protocol, metrics):
+def score(tables, some_arms, protocol, metrics=("auroc", "macro_auroc")):
     if protocol == "patients":
-        return bootstrap.evaluate(tables, metrics, ["arm", "seed"]).over_runs("seed")
-    tested = cohort.subset(tables["all_random", 0].index)
-    return page.cohort.bootstrap(of=tested, unit="image_id").evaluate(
-        pooled(tables), metrics, "arm"
-    )
+        runs = {(arm, run): tables[arm, run] for arm in some_arms for run in range(seeds)}
+        return bootstrap.evaluate(runs, metrics, ["arm", "seed"]).over_runs("seed")
+    by_image = page.cohort.bootstrap(of=cohort.subset(splits[protocol] >= 0), unit="image_id")
+    return by_image.evaluate(pooled(tables, some_arms), metrics, "arm")
+
+
+def lost(found, some_arms):
+    """The score with every field intact, minus that in each arm."""
+    changes = found.differences("arm", [("all_unchanged", arm) for arm in some_arms])
+    return changes.drop("arm").rename(versus="arm")
 
 
 # %%
-scores = {p: score(tables, p, ["auroc", "macro_auroc"]) for p, tables in retrained.items()}
+with_controls = {p: score(tables, [*arms, *controls], p) for p, tables in retrained.items()}
+scores = {protocol: found.where(arm=list(arms)) for protocol, found in with_controls.items()}
 page.save(scores[main], "randomization")
 for protocol in protocols[1:]:
     page.save(scores[protocol], f"randomization_{protocol}_protocol")
-effects = scores[main].differences("arm", [("all_unchanged", arm) for arm in list(arms)[1:]])
+effects = {protocol: lost(found, list(arms)[1:]) for protocol, found in scores.items()}
 
 # %% [markdown]
 # ## Does the model learn from the record at all?
 #
 # An undertrained model would make every field look useless. So the unchanged arm should beat the
 # all-random one, which is the primary comparison, and come close to ordinary logistic fusion with
-# the same backbone on the same rows.
+# the same backbone on the same records and splits.
 
 # %%
-photo = image_scores(cohort, image_features(cohort, backbone))
-fusion = cross_fit(cohort, logistic(), photo, cohort.fields).predict()
-tested = fusion.loc[retrained[main]["all_unchanged", 0].index]
-yardstick = bootstrap.evaluate({"logistic": tested}, ["macro_auroc"])
-page.save(yardstick, "randomization_yardstick")
+features, logistic_arms = image_features(cohort, backbone), ["all_unchanged", *controls]
+
+
+def logistic_fusion(protocol):
+    folds = splits[protocol]
+    photo = image_scores(cohort, features, folds, grouped=protocol == "patients")
+    tables = {
+        (arm, run): cross_fit(cohort, logistic(), photo, fields, folds=folds).predict()
+        for (arm, run), fields in records.items()
+        if arm in logistic_arms
+    }
+    return score(tables, logistic_arms, protocol)
+
+
+by_logistic = {protocol: logistic_fusion(protocol) for protocol in protocols}
+yardstick = by_logistic[main].where(arm="all_unchanged", metric="macro_auroc")
+page.save(yardstick.drop("arm", "class").assign(model="logistic"), "randomization_yardstick")
 
 # %%
-gain = effects.one(versus="all_random", metric="macro_auroc")
+gain = effects[main].one(arm="all_random", metric="macro_auroc")
 sentences = [
-    "With every field intact, macro AUROC is "
-    f"{scores[main].one(arm='all_unchanged', metric='macro_auroc')}, "
-    f"which is {gain:+.3f} above all fields random."
+    f"With every field intact, {model} reaches a macro AUROC of "
+    f"{scores[main].one(arm='all_unchanged', metric='macro_auroc')}. "
+    f"The record accounts for {gain:+.3f} of that."
 ]
 if gain.against(0) != "higher":
     sentences.append("That does not show that the record helps.")
@@ -205,7 +247,7 @@ page.finding(" ".join(sentences))
 
 # %%
 outer = {"all_unchanged": (plots.BLUE, "-"), "all_random": (plots.RED, "--")}
-curves = pooled(retrained[main])
+curves = pooled(retrained[main], arms)
 figure, axes = plots.panels(cohort.classes_to_plot(), sharex=True, sharey=True)
 for target, ax in axes:
     for arm, table in reversed(curves.items()):
@@ -220,66 +262,165 @@ title = "ROC curves with all fields unchanged and all random; other arms in grey
 page.figure(figure, "randomization_roc", title, "One panel a class, with AUROC and its interval.")
 
 # %% [markdown]
-# ## Which field helps which class?
+# ## Would the test notice a field that matters?
 #
-# A field's effect is the AUROC with it intact minus the AUROC with it random. Intervals resample
-# patients and seeds, and hold for the whole map at once. An effect is **negligible** if its
-# interval lies within the margin and its class has 30 patients or more; otherwise it **helps** or
-# **harms** if the interval excludes zero, and is **inconclusive** if not.
+# A field's effect is the AUROC with it intact minus the AUROC with it random, so throughout this
+# page a field that helps has a positive effect. Intervals resample patients and seeds, and hold for
+# all fields, controls and classes at once.
+#
+# A class's control is **caught** if the head gains at least 80% of what logistic fusion gains from
+# it, and the map below would say that it helps. Otherwise it is **missed**: the head is too blunt,
+# the class too small, or its AUROC too near 1 to rise.
+
 
 # %%
-cases = tested.groupby("label", observed=True)["patient_id"].nunique()
+def control_gains(found):
+    gains = -lost(found.where(metric="auroc"), controls)
+    return gains.filter(lambda gain: gain["class"] == controls[gain["arm"]])
+
+
+def share_of_logistic(gain, protocol):
+    possible = logistic_gains[protocol].one(class_=gain["class"]).value
+    return gain.value / possible if possible > 0 else np.nan
+
+
+def control_verdict(gain):
+    seen = gain.against(0) == "higher" and not gain.within(margin)
+    return "missed" if not seen or gain["share_of_logistic"] < 0.8 else "caught"
+
+
+def judged_controls(protocol):
+    gains = families[protocol].filter(lambda effect: effect["arm"] in controls)
+    gains = gains.annotate(share_of_logistic=lambda gain: share_of_logistic(gain, protocol))
+    return gains.annotate(verdict=control_verdict)
+
+
+# %%
+logistic_gains = {protocol: control_gains(found) for protocol, found in by_logistic.items()}
+families = {
+    p: Estimates.concat([effects[p].where(metric="auroc"), control_gains(found)]).corrected()
+    for p, found in with_controls.items()
+}
+head_gains = {protocol: judged_controls(protocol) for protocol in protocols}
+caught = {p: found.where(verdict="caught")["class"] for p, found in head_gains.items()}
+both_models = Estimates.concat(
+    gains[protocol].drop("arm").assign(protocol=protocol, model=name)
+    for protocol in protocols
+    for name, gains in {"head": head_gains, "logistic": logistic_gains}.items()
+)
+page.save(both_models, "randomization_controls")
+
+
+# %%
+def control_line(gain):
+    share = gain["share_of_logistic"]
+    return {
+        "class": gain["class"],
+        "the head gains": f"{gain:+.3f}",
+        "logistic fusion gains": f"{logistic_gains[main].one(class_=gain['class']):+.3f}",
+        "share": "–" if np.isnan(share) else words.number(share, ".0%"),
+        "control": gain["verdict"],
+    }
+
+
+page.table(
+    pd.DataFrame(map(control_line, head_gains[main])),
+    "AUROC gained from each class's planted field. The head's intervals are corrected with the "
+    "map's; those of logistic fusion are plain.",
+)
+
+# %%
+missed = head_gains[main].where(verdict="missed")["class"]
+weak = head_gains[main].filter(lambda gain: gain["share_of_logistic"] < 0.8)["class"]
+unseen = [target for target in missed if target not in weak]
+reasons = {
+    "the head gains under 80% of what logistic fusion gains": weak,
+    "even the planted field's effect is too small or uncertain to show": unseen,
+}
+sentences = [
+    f"The test catches a planted field for {len(caught[main])} of {len(controls)} classes."
+]
+sentences += [f"For {words.series(some)}, {why}." for why, some in reasons.items() if some]
+if missed:
+    sentences.append(f"So no field can be called negligible for {words.series(missed)}.")
+page.finding(" ".join(sentences))
+
+# %% [markdown]
+# ## Which field helps which class?
+#
+# An effect is **negligible** if its interval lies within the margin, its class has 30 patients or
+# more, and its class's control was caught. Otherwise it **helps** or **harms** if the interval
+# excludes zero. The rest are **not testable** where the control was missed, and **inconclusive**
+# where it was caught.
+
+# %%
+cases = cohort.rows[splits[main] >= 0].groupby("label", observed=True)["patient_id"].nunique()
 scarce = list(cases.index[cases < 30])
 
 
 def verdict(effect):
+    blunt = effect["class"] not in caught[main]
     if effect.within(margin) and effect["class"] not in scarce:
-        return "negligible"
-    return {"higher": "helps", "lower": "harms"}.get(effect.against(0), "inconclusive")
+        return "not testable" if blunt else "negligible"
+    unclear = "not testable" if blunt else "inconclusive"
+    return {"higher": "helps", "lower": "harms"}.get(effect.against(0), unclear)
 
 
-changes = effects.where(metric="auroc").drop("arm").rename(versus="arm")
-changes = changes.corrected().annotate(verdict=verdict)
+changes = families[main].filter(lambda effect: effect["arm"] in arms).annotate(verdict=verdict)
 page.save(changes, "randomization_effects")
 if scarce:
     page.say(f"Too few {cohort.unit} for any effect to be negligible: {words.series(scarce)}.")
 
 # %%
-MARKS = {"helps": "▲", "harms": "▼", "negligible": "·", "inconclusive": "?"}
+MARKS = {"helps": "▲", "harms": "▼", "negligible": "·", "inconclusive": "?", "not testable": "×"}
 marked = changes.annotate(text=lambda e: f"{words.number(e.value, '+.3f')} {MARKS[e['verdict']]}")
-ax, reach = plots.single(1.1 + 0.24 * len(arms)), max(margin, changes.table["estimate"].abs().max())
+ax, reach = plots.single(1.3 + 0.24 * len(arms)), max(margin, changes.table["estimate"].abs().max())
 plots.estimate_map(marked, "arm", "class", "{text}", ax, cmap="RdBu", vmin=-reach, vmax=reach)
 ax.xaxis.tick_top()
-ax.set(ylabel="", xlabel=f"▲ helps    ▼ harms    · negligible (within ±{margin})    ? inconclusive")
-title = "AUROC lost when a field is randomized"
+key = "    ".join(f"{mark} {meaning}" for meaning, mark in MARKS.items())
+ax.set(ylabel="", xlabel=key.replace("negligible", f"negligible (within ±{margin})"))
+title = f"AUROC lost when a field is randomized: {model}, complete records only"
 page.figure(ax, "randomization_map", title, "A heat map with a row a field and a column a class.")
 
 
 # %%
 def by_arm(found):
     clauses = [f"{arm} for {words.series(own['class'])}" for arm, own in found.split("arm").items()]
-    return "; ".join(clauses).replace("all_random", "the whole record") or "none"
+    return "; ".join(clauses).replace("all_random", "the whole record")
 
 
+def without_effect(found):
+    verdicts = ["negligible", "inconclusive", "not testable"]
+    return {kind: some for kind in verdicts if (some := found.where(verdict=kind))}
+
+
+# %%
 fields_tested = [name for name in names if name in arms]
 singles = changes.where(arm=fields_tested)
+helping, harming = singles.where(verdict="helps"), singles.where(verdict="harms")
 sets = changes.filter(lambda effect: effect["arm"] not in [*names, NOISE])
-if singles:
-    page.finding(
-        f"Single fields that help: {by_arm(singles.where(verdict='helps'))}. That harm: "
-        f"{by_arm(singles.where(verdict='harms'))}. Of {len(singles)} field-class pairs, "
-        f"{len(singles.where(verdict='negligible'))} are negligible and "
-        f"{len(singles.where(verdict='inconclusive'))} inconclusive.",
-        figure="randomization_map",
+
+# %%
+alone = f"is helped by {by_arm(helping)}" if helping else "shows no help from any one field alone"
+sentences = [
+    f"On complete records, {model} {alone if singles else 'was not tested field by field'}."
+]
+if together := sets.where(verdict="helps"):
+    sentences.append(f"Fields that help it together: {by_arm(together)}.")
+if harming:
+    sentences.append(f"It is harmed by {by_arm(harming)}.")
+if rest := [f"{kind} for {len(some)}" for kind, some in without_effect(singles).items()]:
+    sentences.append(
+        f"Of {len(singles)} pairs of a field and a class, the effect is {words.series(rest)}."
     )
-page.finding(f"Sets of fields that help: {by_arm(sets.where(verdict='helps'))}.")
+page.finding(" ".join(sentences), figure="randomization_map")
 
 # %% [markdown]
 # Two things would make the map misleading: a field that helps through its unknown marker, which is
 # a shortcut, and an effect of the noise control, which can only be a false alarm.
 
 # %%
-suspects = [n for n in singles.where(verdict="helps")["arm"] if cohort.unknown[n].mean() > 0.05]
+suspects = [n for n in helping["arm"] if cohort.unknown[n].mean() > 0.05]
 if suspects:
     page.finding(
         f"Part of the help from {words.series(suspects)} may be a shortcut: their unknown marker "
@@ -301,13 +442,14 @@ if NOISE in arms:
 # place.
 
 # %%
-permuted = score(fits[main].predict(trained_on="all_unchanged"), main, ["macro_auroc"])
+shuffled = fits[main].predict(trained_on="all_unchanged")
+permuted = score(shuffled, ["all_unchanged", *fields_tested], main, ["macro_auroc"])
 methods = {
-    "retrained": effects.where(versus=fields_tested, metric="macro_auroc"),
-    "permuted at test": permuted.differences("arm", [("all_unchanged", n) for n in fields_tested]),
+    "retrained": effects[main].where(arm=fields_tested, metric="macro_auroc"),
+    "permuted at test": lost(permuted, fields_tested),
 }
 importance = Estimates.concat(found.assign(method=method) for method, found in methods.items())
-importance = importance.drop("arm").rename(versus="field")
+importance = importance.rename(arm="field")
 
 # %%
 if len(fields_tested) > 1:
@@ -326,43 +468,56 @@ if len(fields_tested) > 1:
 # %% [markdown]
 # ## The paper's claims
 #
-# The paper gives the AUROC with a field random minus that with it intact, so here a field that
-# helps has a negative sign. A published change **holds** if our interval excludes zero on the same
-# side and reaches the published size, allowing for its rounding. It is **not reproduced** if our
-# interval misses it. A claim of no change holds only if ours is negligible. These intervals are
+# Each published change is given the map's sign, as the AUROC lost when its field is randomized. It
+# **holds** if our interval excludes zero on the same side and reaches the published size, allowing
+# for its rounding. Otherwise it is **not testable** if it is larger than the whole record's effect
+# on that class here, or if the class's control was missed. It is **not reproduced** if our interval
+# misses it, and a claim of no change holds only if ours is negligible. These intervals are
 # uncorrected, since each claim was made in advance.
+
+# %%
+ROUNDING = 0.005
+
+
+def judge(change, protocol):
+    claim, target = change["published"], change["class"]
+    fits_claim = change.low - ROUNDING <= claim <= change.high + ROUNDING
+    same_side = claim and change.against(0) == ("lower" if claim < 0 else "higher")
+    if same_side and fits_claim:
+        return "holds"
+    whole_record = effects[protocol].one(arm="all_random", class_=target).value
+    if target not in caught[protocol] or abs(claim) > max(whole_record, 0) + ROUNDING:
+        return "not testable"
+    if change.defined and not fits_claim:
+        return "same direction, other size" if same_side else "not reproduced"
+    negligible = change.within(margin) and target not in scarce
+    return "holds" if not claim and negligible else "inconclusive"
 
 
 # %%
-def judge(change):
-    claim = change["published"]
-    fits_claim = change.low - 0.005 <= claim <= change.high + 0.005
-    if claim and change.against(0) == ("lower" if claim < 0 else "higher"):
-        return "holds" if fits_claim else "same direction, other size"
-    if change.defined and not fits_claim:
-        return "not reproduced"
-    return "holds" if not claim and change.within(margin) else "inconclusive"
-
-
 def claimed(found, kind):
     beside = found.annotate(published=page.published(kind, "arm", "class"))
     return beside.filter(lambda estimate: estimate["published"] is not None)
 
 
+def judged_claims(protocol):
+    # The study file quotes the paper, which subtracts the other way round.
+    quoted = claimed(effects[protocol], "randomization_change")
+    claims = quoted.annotate(published=lambda change: 0 - change["published"])
+    return claims.annotate(verdict=lambda change: judge(change, protocol))
+
+
 # %%
 paper = "Willem et al." if tuned_blocks else "Willem et al. (fine-tuned; ours is frozen)"
 areas = {protocol: claimed(found, "randomization") for protocol, found in scores.items()}
-moves = {
-    p: found.differences("arm", [(a, "all_unchanged") for a in arms]) for p, found in scores.items()
-}
-judged = {
-    p: claimed(found, "randomization_change").annotate(verdict=judge) for p, found in moves.items()
-}
+judged = {protocol: judged_claims(protocol) for protocol in protocols}
 caption = f"Ours is under the protocol “{main}”."
 if areas[main]:
     page.beside_published(paper, areas, "{arm}, {class}, AUROC", caption)
 if judged[main]:
-    page.beside_published(paper, judged, "{arm}, {class}, change in AUROC", caption, "+.3f")
+    page.beside_published(paper, judged, "{arm}, {class}, AUROC lost", caption, "+.3f")
+    claims = Estimates.concat(found.assign(protocol=p) for p, found in judged.items())
+    page.save(claims, "randomization_claims")
 
 # %%
 if judged[main]:
@@ -422,13 +577,26 @@ def closest_subgroup(name):
 
 
 # %%
-def decide(name, own, tie):
-    helps, harms = own.where(verdict="helps"), own.where(verdict="harms")
-    if not helps and (harms or name in doubted):
-        return "drop"
+def worries(name, own):
+    closest, tie = closest_subgroup(name)
     assessed = name in ledger and ledger[name].concerns is not None
-    worries = [harms, concerns.get(name), missing[name] > most_missing, tie > strongest_proxy]
-    return "keep" if assessed and not any(worries) and name not in suspects else "review"
+    checks = {
+        "its collectors were not asked": not assessed,
+        f"the ledger calls it {words.series(sorted(concerns.get(name, [])))}": concerns.get(name),
+        "it harms a class": own.where(verdict="harms"),
+        f"it is missing in {missing[name]:.0%} of records": missing[name] > most_missing,
+        f"it is closely tied to {closest}": tie > strongest_proxy,
+        "its unknown marker may be a shortcut": name in suspects,
+    }
+    return [worry for worry, applies in checks.items() if applies]
+
+
+def decide(name, own):
+    """The decision, and its reasons."""
+    against = worries(name, own)
+    if not own.where(verdict="helps") and (own.where(verdict="harms") or name in doubted):
+        return "drop", ["no help was shown", *against]
+    return ("review", against) if against else ("keep", ["no concern was raised or found"])
 
 
 # %%
@@ -440,33 +608,44 @@ def concern_in_words(entry):
 
 
 def effect_in_words(own):
-    clear = {kind: own.where(verdict=kind) for kind in ("helps", "harms")}
-    if any(clear.values()):
-        return "; ".join(f"{kind} {some.listed('{class}')}" for kind, some in clear.items() if some)
-    if nil := own.where(verdict="negligible"):
-        return f"negligible for {len(nil)} of {len(own)} classes"
-    return "inconclusive" if own else "not measured"
+    clauses = [
+        f"{kind} {some.listed('{class} by {estimate.value:+.3f}')}"
+        for kind in ("helps", "harms")
+        if (some := own.where(verdict=kind))
+    ]
+    clauses += [
+        f"{kind} for {words.series(some['class'])}" for kind, some in without_effect(own).items()
+    ]
+    return "; ".join(clauses) or "not measured"
 
 
 # %%
 def ledger_line(name):
     own, (closest, tie) = changes.filter(lambda e: e["arm"] == name), closest_subgroup(name)
+    decision, why = decide(name, own)
     return {
         "field": name,
-        "decision": decide(name, own, tie),
+        "decision": decision,
         "concern": concern_in_words(ledger.get(name)),
         "effect": effect_in_words(own),
         "missing": f"{missing[name]:.0%}",
         "proxy for": f"{closest} ({tie:.2f})" if closest else "–",
+        "reason": "; ".join(why),
     }
 
 
 decisions = pd.DataFrame(map(ledger_line, names))
-page.table(decisions, "Each field's evidence and the decision.", "field_ledger")
-keep, review, drop = (
-    words.series(decisions["field"][decisions["decision"] == d]) for d in ("keep", "review", "drop")
+page.save(decisions, "field_ledger")
+page.table(
+    decisions[["field", "effect", "decision", "reason"]],
+    "Each field's effect on AUROC in the map, the decision, and why.",
 )
-page.finding(f"By the ledger's rule, keep {keep}. Review {review}. Drop {drop}.")
+orders = [
+    f"{decision} {words.series(fields)}"
+    for decision in ("drop", "review", "keep")
+    if len(fields := decisions["field"][decisions["decision"] == decision])
+]
+page.finding(f"By the ledger's rule: {'; '.join(orders)}.")
 
 # %%
 accounts = pd.DataFrame(
@@ -482,15 +661,15 @@ page.table(merged.reset_index()[accounts.columns], "What the ledger records.")
 
 # %%
 if doubted:
-    lean = cross_fit(cohort, logistic(), photo, cohort.fields.drop(columns=doubted)).predict()
-    both = bootstrap.evaluate(
-        {"without": lean, "with": fusion}, ["macro_auroc", "balanced_accuracy"], "fields"
-    )
+    photo = image_scores(cohort, features)
+    given = {"without": cohort.fields.drop(columns=doubted), "with": cohort.fields}
+    tables = {k: cross_fit(cohort, logistic(), photo, some).predict() for k, some in given.items()}
+    both = bootstrap.evaluate(tables, ["macro_auroc", "balanced_accuracy"], "fields")
     cost = both.differences("fields", [("without", "with")]).verdicts()
     page.save(cost, "ledger_cost")
     page.finding(
         f"Leaving out what the ledger speaks against ({words.count(len(doubted), 'fields')}) "
-        f"changes {cost.listed('{metric} by {estimate:+.3f}')}."
+        f"changes logistic fusion's {cost.listed('{metric} by {estimate:+.3f}')}."
     )
 else:
     page.say("The ledger speaks against no field.")

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-# A field has one active input to the photo's hundreds, and would otherwise learn far slower.
-FIELD_GAIN = 4
+# A field has one active input to the photo's hundreds, and would otherwise learn far slower: the
+# photo would fit the training rows first, and leave a rare class's fields nothing to explain.
+FIELD_GAIN = 24
 
 
 class Head(nn.Module):
@@ -74,17 +75,16 @@ class TokenFusion(Head):
     def forward(self, tokens: Tensor, codes: Tensor) -> Tensor:
         """`codes` is seeds x arms x rows x fields: each field's level, as that copy sees it."""
         level, count = codes + self.first_level, tokens.shape[2]
-        keys = (self.soft_one_hot @ self.field_key).mT.expand(-1, -1, level.shape[2], -1)
+        keys = (self.field_key.mT @ self.soft_one_hot).expand(-1, -1, level.shape[2], -1)
         image_scores = torch.einsum("srtd,sad->sart", tokens, self.image_key[..., 0])
         scores = torch.cat([image_scores * tokens.shape[-1] ** -0.5, keys.gather(3, level)], 3)
         # Scaled so that even attention gives each field a weight of 1, however many there are.
         attention = scores.softmax(3) * scores.shape[3]
-        photo = torch.einsum("sart,srtd->sard", attention[..., :count] / count, tokens)
+        seeds = zip(attention[..., :count] / count, tokens, self.image_value, strict=True)
+        photo = torch.stack([_attended(*seed) for seed in seeds])
         by_level = attention.new_zeros(keys.shape).scatter(3, level, attention[..., count:])
-        fused = (
-            photo @ self.image_value
-            + by_level @ (self.soft_one_hot @ self.field_value) * FIELD_GAIN
-        )
+        values = torch.einsum("kl,salw->sakw", self.soft_one_hot, self.field_value)
+        fused = photo + by_level @ values * FIELD_GAIN
         fused = fused + functional.gelu(fused @ self.hidden)
         return fused @ self.output + self.bias
 
@@ -94,6 +94,12 @@ class TokenFusion(Head):
         for weight in other.parameters():
             weight.data = weight.data[:, [arm]].repeat(1, arms, 1, 1)
         return other
+
+
+def _attended(attention: Tensor, tokens: Tensor, value: Tensor) -> Tensor:
+    """One seed's arms x rows x width. All seeds at once would copy the largest tensor twice."""
+    pooled = attention.transpose(0, 1).contiguous().bmm(tokens)
+    return pooled.transpose(0, 1).bmm(value)
 
 
 class Caen(Head):
