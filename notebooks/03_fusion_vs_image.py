@@ -380,7 +380,6 @@ page.figure(sized.plot("records", hue="model"), "subsets", title, alt)
 page.finding(
     f"The cancer specificity of {audited} is {recap.specificity(cohort, every_draw[audited])}.",
     figure="subsets",
-    lead=True,
 )
 balanced = firmer.where(model=audited, metric="balanced_accuracy").filter(lambda e: e.defined)
 if len(balanced) > 1:

@@ -134,10 +134,15 @@ flagged = release.by_cancer(page, predictions)
 page.save(flagged, "by_cancer")
 if len(flagged["group"]) > 1:
     page.table(flagged.wide("group", "model", ".0%").rename_axis("cancer"), "Called any cancer.")
-    worst_first = sorted(flagged.where(model=audited), key=float)
-    shares = words.series(f"{share:.0%} of {share['group']}" for share in worst_first)
-    page.finding(f"{audited} flags as cancer {shares}.", lead=True)
-page.finding(f"The specificity of {audited} is {recap.specificity(cohort, predictions[audited])}.")
+worst_first = sorted(flagged.where(model=audited).filter(lambda share: share.defined), key=float)
+if shares := [f"{share:.0%} of {share['group']}" for share in worst_first]:
+    found_overall = by_group.one(model=audited, group="all", metric="cancer_sensitivity")
+    each_cancer = f": {words.series(shares, most=5)}" if len(shares) > 1 else ""
+    page.finding(
+        f"{audited} flags {found_overall:.0%} of cancers{each_cancer}. Its specificity is "
+        f"{recap.specificity(cohort, predictions[audited])}.",
+        lead=True,
+    )
 
 # %% [markdown]
 # An attribute may be recorded more often for worrying lesions. Its groups are then a selected

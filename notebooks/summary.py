@@ -8,9 +8,6 @@
 
 # %% [markdown]
 # # Summary
-#
-# What a skin-lesion classifier depends on in this cohort, and whom it fails. Every sentence that
-# states a result is computed.
 
 # %%
 import pandas as pd
@@ -25,6 +22,69 @@ page = Page(study, "summary", globals())
 cohort, spec = page.cohort, page.spec
 if not page.earlier:
     page.say("No page has been built yet. Run `make reports` first.")
+
+# %%
+judgements = pd.DataFrame(page.notes("judgements"), columns=["model", "place", "verdict"])
+verdicts = judgements.groupby(["model", "place"], sort=False)["verdict"].first().unstack(sort=False)
+if spec.external and "09_external_test" in spec.notebooks:
+    verdicts["the second cohort"] = verdicts.get("the second cohort")
+verdicts["verdict"] = [release.overall(row) for row in verdicts.fillna("inconclusive").to_numpy()]
+
+# %%
+READINGS = {
+    "passes": "meets the release rule",
+    "fails": "is not ready for release",
+    "inconclusive": "is not shown to be ready for release",
+}
+ran, overall = [step.name for step in page.earlier], []
+for model in dict.fromkeys(note["model"] for note in page.notes("release")):
+    page.verdict(model, verdicts["verdict"][model])
+    if verdicts.shape[1] > 2:
+        text = f"Counting both cohorts, {model} {READINGS[verdicts['verdict'][model]]}."
+        if untested := list(verdicts.columns[verdicts.loc[model].isna()]):
+            text += f" It was not tested on {words.series(untested)}."
+        overall.append((text, "index.html#The-verdicts"))
+recap.answer("May it be released?", overall + recap.leads(page, ran[::-1], release=True))
+
+# %%
+DEPENDS = [
+    "10_model_dependence",
+    "04_missingness_sweep",
+    "08_robustness_saliency",
+    "01_data_profile",
+]
+DEPENDS += ["02_feature_randomization", "03_fusion_vs_image"]
+FAILS = ["09_external_test", "11_failure_search", "07_cost_aware_training", "05_subgroup_breakdown"]
+recap.answer("What does it depend on?", recap.leads(page, DEPENDS))
+recap.answer("Whom does it fail?", recap.leads(page, FAILS))
+recap.answer(
+    "What else was found?", recap.leads(page, [n for n in ran if n not in DEPENDS + FAILS])
+)
+
+# %% [markdown]
+# ## The verdicts
+#
+# A model's verdict is the worse of those on this cohort and on any second one. If the study has an
+# external test that the model has not taken, it cannot pass. A group can trail the others and still
+# pass, as the rule asks only for a minimum.
+
+# %%
+for note in page.notes("tables"):
+    page.table(pd.DataFrame(note["rows"]), note["caption"])
+if len(verdicts):
+    every_model = verdicts.fillna("not tested").rename_axis(columns=None)
+    page.table(every_model, "The release rule for each model.", "verdicts")
+else:
+    page.say("No page of this study applies the release rule.")
+
+# %% [markdown]
+# ## One figure from each page
+
+# %%
+recap.main_figures(page)
+
+# %% [markdown]
+# ## Model card and data card
 
 # %%
 start = "The photo" if "photos" in cohort.supports else "The class shares"
@@ -42,55 +102,6 @@ fitted = dict.fromkeys(note["name"] for note in page.notes("models"))
 kinds = {name: KINDS.get(name, "Supplied by the study's authors.") for name in fitted}
 if kinds:
     page.table(pd.DataFrame(kinds.items(), columns=["model", "what it is"]), "The models.")
-
-# %% [markdown]
-# ## May it be released?
-#
-# A model's verdict is the worse of those on this cohort and on any second one. If the study has an
-# external test that the model has not taken, it cannot pass.
-
-# %%
-judgements = pd.DataFrame(page.notes("judgements"), columns=["model", "place", "verdict"])
-verdicts = judgements.groupby(["model", "place"], sort=False)["verdict"].first().unstack(sort=False)
-if spec.external and "09_external_test" in spec.notebooks:
-    verdicts["the second cohort"] = verdicts.get("the second cohort")
-verdicts["verdict"] = [release.overall(row) for row in verdicts.fillna("inconclusive").to_numpy()]
-if len(verdicts):
-    page.table(
-        verdicts.fillna("not tested").rename_axis(columns=None),
-        "The release rule for each model.",
-        "verdicts",
-    )
-
-# %%
-READINGS = {
-    "passes": "meets the release rule",
-    "fails": "is not ready for release",
-    "inconclusive": "is not shown to be ready for release",
-}
-for model in dict.fromkeys(note["model"] for note in page.notes("release")):
-    page.verdict(model, verdicts["verdict"][model])
-    if verdicts.shape[1] > 2:
-        text = f"Counting both cohorts, {model} {READINGS[verdicts['verdict'][model]]}."
-        if untested := list(verdicts.columns[verdicts.loc[model].isna()]):
-            text += f" It was not tested on {words.series(untested)}."
-        page.finding(text, lead=True)
-for note in page.notes("findings"):
-    if note["lead"] and not note["figure"]:
-        page.finding(note["text"], lead=True)
-for note in page.notes("tables"):
-    page.table(pd.DataFrame(note["rows"]), note["caption"])
-if not page.notes("release"):
-    page.say("No page of this study applies the release rule.")
-
-# %% [markdown]
-# ## The main findings
-
-# %%
-recap.main_findings(page)
-
-# %% [markdown]
-# ## Model card and data card
 
 
 # %%

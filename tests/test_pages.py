@@ -40,12 +40,25 @@ def test_pages_are_whole_offline_and_fit_a_phone_and_paper(built, browser):
         assert page.evaluate("[...document.images].every(i => i.alt && i.naturalWidth)")
         links = page.eval_on_selector_all("a", "all => all.map(a => a.getAttribute('href'))")
         assert {each.name for each in pages} <= set(links)
-        assert all((folder / unquote(link)).is_file() for link in links)
+        for file, _, anchor in (unquote(link).partition("#") for link in links):
+            assert (folder / file).is_file(), file
+            assert not anchor or f'id="{anchor}"' in (folder / file).read_text("utf-8"), anchor
         assert page.evaluate("document.documentElement.scrollWidth") <= 400, path.name
         page.set_viewport_size({"width": 720, "height": 1000})  # A4 less its margins
         page.emulate_media(media="print")
         assert page.evaluate("document.documentElement.scrollWidth") <= 720, path.name
         assert not page.locator("details").first.is_visible()
+
+
+def test_the_front_page_answers_three_questions_and_links_each_claim(built, browser):
+    page = browser.new_page()
+    page.goto((built / "reports/demo/index.html").as_uri())
+    questions = ["May it be released?", "What does it depend on?", "Whom does it fail?"]
+    assert page.locator(".findings h2").all_inner_texts()[:3] == questions
+    claim = page.locator(".findings li").last
+    text = claim.inner_text().removesuffix(" Evidence")
+    claim.locator("a").click()
+    assert page.inner_text(":target") == text
 
 
 def test_reports_hold_no_id_path_or_warning(built):

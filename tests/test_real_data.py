@@ -22,6 +22,7 @@ def pad(workspace, data):
         "backbones": ["resnet18.a1_in1k"],
         "views": [{}],
         "resamples": 1000,
+        "draws": 2,
         "notebooks": notebooks,
     }
     study = write_study(workspace / "pad.yaml", extends="pad-ufes-20", public=True, **quick)
@@ -50,6 +51,17 @@ def test_the_pilots_figures_are_reproduced(pad):
     assert means.to_dict() == pytest.approx(
         {"image": 0.460, "fusion": 0.550, "metadata": 0.586}, abs=0.06
     )
+
+
+def test_the_published_table_holds_the_pilots_figures_beside_our_first_draw(pad):
+    line = pick(pad("published"), figure="fusion, macro-F1")
+    ours = pick(pad("pilot"), model="fusion", metric="macro_f1")["estimate"]
+    assert float(line["published"]) == 0.550 and line["ours"].startswith(f"{ours:.3f} (")
+
+
+def test_sex_not_recorded_is_judged_on_the_side_that_it_has(pad):
+    rows = select(pad("release"), model="guarded_fusion", attribute="sex", group="not recorded")
+    assert list(rows["metric"]) == ["cancer_specificity"] and rows["n_images"].item() == 804
 
 
 def test_a_blank_questionnaire_fools_fusion_and_not_the_guard(pad):

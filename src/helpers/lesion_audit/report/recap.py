@@ -1,9 +1,10 @@
 """What one page repeats from another.
 
-recap.main_findings(page)
+recap.main_figures(page)
 """
 
-from itertools import groupby
+from collections.abc import Sequence
+from html import escape
 
 import pandas as pd
 
@@ -12,22 +13,45 @@ from lesion_audit.report import show
 from lesion_audit.report.page import Page
 from lesion_audit.stats.estimate_table import Estimates
 
+Claim = tuple[str, str]  # its words, and the address of its evidence
 
-def main_findings(page: Page) -> None:
-    """Under a link to each page, the findings that name a figure, then that figure."""
+
+def leads(page: Page, notebooks: Sequence[str], release: bool = False) -> list[Claim]:
+    """These notebooks' lead findings, in that order: those on the `release` rule, or the others."""
+    on_release = {note["text"] for note in page.notes("release findings")}
+    steps = {step.name: step for step in page.earlier}
+    return [
+        (finding["text"], f"{steps[name].page}#finding-{number}")
+        for name in notebooks
+        if name in steps
+        for number, finding in enumerate(steps[name].notes("findings"), 1)
+        if finding["lead"] and (finding["text"] in on_release) == release
+    ]
+
+
+def answer(question: str, claims: Sequence[Claim]) -> None:
+    """A question with its answers, each linked to its evidence. With none, nothing is shown."""
+    items = [
+        f'<li>{escape(text)} <a href="{escape(link)}">Evidence</a></li>' for text, link in claims
+    ]
+    if items:
+        answers = f"<h2>{escape(question)}</h2><ul>{''.join(items)}</ul>"
+        show.html(f'<section class="findings">{answers}</section>')
+
+
+def main_figures(page: Page) -> None:
+    """Under a link to each page, its main figure, with its findings that are not leads."""
     for step in page.earlier:
         alt = {figure["name"]: figure["alt"] for figure in step.notes("figures")}
-        main = [finding for finding in step.notes("findings") if finding["figure"]]
-        if main:
-            show.heading(step.record["title"], link=step.page)
-        for figure, findings in groupby(main, lambda finding: finding["figure"]):
-            for finding in findings:
-                if finding["lead"]:  # only these go to the top of the page
-                    page.finding(finding["text"])
-                else:
-                    show.text(finding["text"], "finding")
-            if figure in alt:
-                show.image((step.shared / "figures" / f"{figure}.png").read_bytes(), alt[figure])
+        drawn = [finding for finding in step.notes("findings") if finding["figure"] in alt]
+        if not drawn:
+            continue
+        figure = max(drawn, key=lambda finding: finding["lead"])["figure"]
+        show.heading(step.record["title"], link=step.page)
+        for finding in drawn:
+            if finding["figure"] == figure and not finding["lead"]:
+                page.say(finding["text"])
+        show.image((step.shared / "figures" / f"{figure}.png").read_bytes(), alt[figure])
         for caution in step.notes("cautions"):
             page.say(caution["text"])
 

@@ -108,6 +108,7 @@ def state(page: Page, rule: Estimates, judged: list[str], place: str, cohort: Co
         if spared := [name for name in cohort.subgroups if name not in attributes]:
             text += f" The rule does not cover {words.series(spared)}."
         page.finding(text, lead=True)
+        page.step.note("release findings", {"text": text})
 
 
 def _shortfalls(failed: Estimates) -> str:

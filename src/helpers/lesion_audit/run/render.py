@@ -1,6 +1,8 @@
 """An executed notebook as one HTML file that makes no request."""
 
+import re
 from collections.abc import Collection, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,10 @@ def render(step: Step, steps: Sequence[Step], outdated: Collection[str], study: 
         "css": (templates / "page.css").read_text("utf-8")
         + HtmlFormatter().get_style_defs(".highlight"),
     }
-    return exporter.from_notebook_node(notebook, {"page": page})[0]
+    html, numbers = exporter.from_notebook_node(notebook, {"page": page})[0], count(1)
+    return re.sub(
+        '<p class="finding">', lambda _: f'<p class="finding" id="finding-{next(numbers)}">', html
+    )
 
 
 def _shareable(output: Any, share_images: bool) -> Any:
