@@ -173,7 +173,7 @@ audited = page.audited(list(predictions))
 # %%
 headlines = ["balanced_accuracy", "macro_auroc", "cancer_sensitivity", "cancer_specificity"]
 metrics = [*headlines, "macro_f1", "accuracy", "cancer_auroc", "brier", "ece"]
-metrics += [primary_metric]
+metrics += ["calibration_slope", "calibration_intercept", primary_metric]
 scores = bootstrap.evaluate(every_draw, list(dict.fromkeys(metrics)))
 page.save(scores, "fusion")
 title = f"Each model on all {len(cohort):,} images, out-of-fold, with 95% intervals"
@@ -336,7 +336,14 @@ if reliability:
     )
 
 # %%
-text = f"The calibration error of {audited} is {scores.one(model=audited, metric='ece')}."
+error, slope, intercept = (
+    scores.one(model=audited, metric=metric)
+    for metric in ("ece", "calibration_slope", "calibration_intercept")
+)
+text = (
+    f"The calibration error of {audited} is {error}. Its risk of cancer has a calibration slope of "
+    f"{slope:.2f}, where 1 is right, and an intercept of {intercept:+.2f}, where 0 is."
+)
 if points := reliability.filter(lambda point: point["model"] == audited):
     off = points.filter(lambda point: not point.low <= point["predicted"] <= point.high)
     text += (
