@@ -227,8 +227,7 @@ totals = represented.groupby("attribute", sort=False)["n_patients"].sum()
 if over := [f"{n:,} by {name}" for name, n in totals.items() if n > patients.nunique()]:
     page.say(
         f"The cohort has {patients.nunique():,} {cohort.unit}, but its groups add up to "
-        f"{words.series(over)}. One whose images fall in several groups is counted in each, here "
-        "and on every other page."
+        f"{words.series(over)}. One whose images fall in several groups is counted in each."
     )
 
 # %%
@@ -343,7 +342,7 @@ page.table(
 # %%
 if len(copies):
     page.finding(
-        f"{words.count(len(differ), 'photos')} appear more than once, {differ['label'].sum()} of "
+        f"Seen more than once: {words.count(len(differ), 'photos')}, {differ['label'].sum()} of "
         "them under conflicting diagnoses."
     )
     figure = plots.photos(cohort.photos.pixels(copies["photo"][:12]), list(copies["label"][:12]))
@@ -550,8 +549,8 @@ page.say(
 )
 
 # %% [markdown]
-# To cover the lesion, the central three quarters of each side are painted grey. That assumes a
-# lesion near the middle, and it hides any pen mark close to it as well.
+# To cover the lesion, the central three quarters of each side are painted grey. A lesion that is
+# off centre or fills the frame stays partly in view, and a pen mark close to it is hidden too.
 
 # %%
 clues = {"simple properties": properties}
@@ -569,7 +568,7 @@ page.table(
 
 # %%
 SOURCES = {
-    "lesion covered": "The photo with its lesion covered",
+    "lesion covered": "The photo with its middle covered, where the lesion usually is,",
     "simple properties": "The photo's exposure, sharpness, colour and size alone",
 }
 for auroc in from_photo.where(metric="cancer_auroc"):

@@ -125,7 +125,8 @@ for name, model in page.trained.items():
 # %% [markdown]
 # A checkbox form exports a skipped yes/no question as "no". So one scenario skips the form, leaves
 # its other fields blank, and fills its boxes with "no". Any defaults that the data profile finds
-# are filled in too. Where the form has no boxes, the whole record is skipped.
+# are filled in too. Where the form has no boxes, the whole record is skipped; if the record has
+# more boxes than the form, that is a second scenario.
 
 # %%
 yes_or_no = [name for name, kind in page.spec.cohort.fields.items() if kind == "boolean"]
@@ -150,6 +151,9 @@ at_levels = {
 forms = {(name, 1.0): hide(fields, members) for name, members in cohort.blocks.items()}
 if defaults:
     forms["defaults", 1.0] = skipped
+if set(boxes) - set(defaults):
+    no_answers = hide(fields, list(fields))
+    forms["defaults: whole record", 1.0] = no_answers.fillna(dict.fromkeys(boxes, False) | seen)
 one_field = {(f"field: {name}", 1.0): hide(fields, [name]) for name in fields}
 
 # %% [markdown]
@@ -240,11 +244,11 @@ page.figure(ax, "blank_form", title, "Bars of cancer sensitivity for each model,
 def loss_in_words(name, cause, was, now):
     if not now.withheld and not now.defined:
         return f"{cause} leaves {name} without an answer for any cancer."
-    claim = "hides" if (now - was).against(0) == "lower" else "is not shown to hide"
-    text = f"{cause} {claim} cancers from {name}. It finds {was:.0%} of cancers as recorded, and "
+    start = f"It finds {was:.0%} of cancers as recorded, and then {now:.0%}"
     if now.n_images < was.n_images:
-        return f"{text}then {now:.0%} of those that it still answers."
-    return f"{text}then {now:.0%}."
+        return f"{cause} leaves {name} without an answer for some cancers. {start} of the rest."
+    claim = "hides" if (now - was).against(0) == "lower" else "is not shown to hide"
+    return f"{cause} {claim} cancers from {name}. {start}."
 
 
 for name in dict.fromkeys([subject, *(n for n in models if n in [*own, "guarded_fusion"])]):
@@ -270,6 +274,16 @@ if defaults:
         page.finding(loss_in_words(shown_as[name], "A skipped form exported as “no”", *shares))
 else:
     page.say("The record has no yes/no field, and no default was found in it.")
+
+# %%
+whole_record = sensitivity.filter(
+    lambda share: share["scenario"] == "defaults: whole record" and share.defined
+)
+if whole_record := whole_record.filter(lambda e: e["model"] in [subject, *own, "guarded_fusion"]):
+    page.finding(
+        "With the whole record skipped and every box exported as “no”, "
+        f"{whole_record.listed('{model} finds {estimate:.0%}')} of cancers."
+    )
 
 # %% [markdown] tags=["section-needs-reference"]
 # ### If the training data were exported that way
@@ -539,13 +553,13 @@ page.finding(
 if on_export:
     missed = default_trained.where(model="guarded_fusion", metric="cancer_sensitivity")
     drop = missed.one(form="as exported") - missed.one(form="skipped")
-    blind = controls.one(records="default-filled")["verdict"]
-    page.finding(
-        "The shortcut test does not look for defaults. Trained on default-filled forms, "
-        f"guarded_fusion's verdict is “{blind}”, while a skipped form costs it "
-        f"{100 * drop:.1f} of every 100 cancers.",
-        repeat_in="caveats",
-    )
+    if controls.one(records="default-filled")["verdict"] == "passes" and drop.low > 0:
+        page.finding(
+            "The shortcut test cannot see defaults. Trained on default-filled forms, "
+            f"guarded_fusion still passes it, yet a skipped form costs it {100 * drop:.1f} of "
+            "every 100 cancers.",
+            repeat_in="caveats",
+        )
 
 # %% [markdown] tags=["section-needs-reference"]
 # ## The pilot's experiment

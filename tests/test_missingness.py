@@ -135,6 +135,7 @@ def test_trained_models_are_swept_in_few_passes_with_nothing_fitted(small, tmp_p
 
     shares = [share("rule", "random", 0), share("rule", "questionnaire"), share("rule", "defaults")]
     assert shares == pytest.approx([older, 0, older], abs=1e-5)
+    assert share("rule", "defaults: whole record") == 0
     assert np.isnan(share("fussy", "questionnaire"))
     assert len((tmp_path / "rule.log").read_text()) < 6 * len(raw)
     page = (tmp_path / "reports/mine/04_missingness_sweep.html").read_text("utf-8")
