@@ -6,18 +6,20 @@
 #     name: python3
 # ---
 
-# %% [markdown] tags=["section-needs-photos", "section-needs-tone"]
+# %% [markdown] tags=["section-needs-photos"]
 # # Robustness and saliency: does it survive a bad photo, and where does it look?
 #
 # Clinic photos are darker, flatter and blurrier than an atlas's. This page degrades test photos for
-# the cost-aware model, then draws its Grad-CAM maps and checks that they mean something.
+# the audited model, and maps which parts of a photo its answer rests on.
 
 # %%
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
-from lesion_audit import NOT_RECORDED, Estimates, Page, caen, kinds, plots, short_name, words
+from lesion_audit import NOT_RECORDED, Estimates, Page, cancer_probability, kinds, plots, words
+from lesion_audit.data.photo_changes import GRID
 
 # %% tags=["parameters"]
 study = "demo"
@@ -36,114 +38,226 @@ steps: kinds.NotEmpty[
     "zoom": [1.0, 1.3, 1.6, 2.0],
     "corners": [0.0, 0.15, 0.3],
 }
-degraded_per_cell: kinds.Count = 100  # photos of each class and tone, for the first backbone
-maps_per_cell: kinds.Count = 20
+degraded_per_cell: kinds.Count = 100  # photos of each class and tone
+most_degraded: kinds.Count = 300  # in all, for the audited model
+most_occluded: kinds.Count = 40  # each costs it 25 passes
+maps_per_cell: kinds.Count = 20  # for CAEN
 hidden_share: kinds.Share = 0.2  # of the photo, in the check of the maps
 corner_share: kinds.Share = 0.2  # of each side, in the search for stamps and rulers
 
 # %%
 page = Page(study, "08_robustness_saliency", globals())
 cohort, bootstrap, seed = page.cohort, page.cohort.bootstrap(), page.spec.seed
-tone, tones = cohort.subgroups["tone"], cohort.tones
-lightest, darkest = tones[0], tones[-1]
+models, has_tone = page.callable_models, "tone" in cohort.supports
+tone = cohort.subgroups["tone"] if has_tone else None
+tones = cohort.tones if has_tone else ["all"]
 
 # %% [markdown]
-# CAEN is fitted once a fold on each frozen backbone, with augmentation on the first only. Test
-# photos are drawn evenly from every class and tone, and each is only shown to the fit that did not
-# train on it.
+# Test photos are drawn evenly from every class, and from every tone where it is recorded. A model
+# that we fit only meets photos that it did not train on. Where there are tones and reference
+# models, CAEN is fitted too: once a fold on each frozen backbone, with augmentation on the first.
 
 # %%
-fits = {
-    short_name(name): caen.fit_caen(
-        cohort, name, cohort.folds, {"caen": (True, True)}, augment=name == backbones[0]
-    )
-    for name in backbones
-}
-shuffled = cohort.rows.assign(tone=tone, fold=cohort.folds)[tone != NOT_RECORDED].sample(
-    frac=1, random_state=seed
-)
+fits = {}
+if {"tone", "reference"} <= cohort.supports:
+    from lesion_audit import caen, short_name  # these bring torch
+
+    fits = {
+        short_name(name): caen.fit_caen(
+            cohort, name, cohort.folds, {"caen": (True, True)}, augment=name == backbones[0]
+        )
+        for name in backbones
+    }
+pool = cohort.rows.assign(tone=tone if has_tone else "all", fold=cohort.folds if fits else 0)
+shuffled = pool[pool["tone"] != NOT_RECORDED].sample(frac=1, random_state=seed)
 cells = shuffled.groupby(["label", "tone"], observed=True)
+turn = cells.cumcount().sort_values(kind="stable")  # one from each cell, then another
 
 # %% [markdown]
 # ## Worse photos
 #
 # Brightness, contrast and zoom are factors; blur is a radius in pixels, on a photo 224 pixels wide.
 # `corners` paints over that share of each side in all four corners, where stamps and rulers sit.
-# Only CAEN is tested, and its augmentation held mild forms of the first four changes.
+# CAEN's augmentation held mild forms of the first four changes.
 
 # %%
 UNALTERED = {"brightness": 1, "contrast": 1, "zoom": 1, "blur": 0, "corners": 0, "rotation": 0}
-versions = {
-    (change, amount): {} if amount == UNALTERED[change] else {change: amount}
+worse = {
+    (change, amount): "" if amount == UNALTERED[change] else f"{change}={amount:g}"
     for change, amounts in steps.items()
     for amount in amounts
 }
-sample = cells.head(degraded_per_cell).index.sort_values()
-altered = fits[short_name(backbones[0])].predict_altered(sample, versions)
+squares = {("cell", number): f"cell={number}" for number in range(GRID**2)}  # for the maps below
+sample = turn.index[turn < degraded_per_cell]
+
+
+def shown_to(model):
+    """Every version in one call, so that each photo is decoded once."""
+    rows = sample.intersection(model.predict().index, sort=False)
+    versions = dict.fromkeys(worse, model.fields.loc[rows[:most_degraded].sort_values()])
+    versions |= dict.fromkeys(squares, model.fields.loc[rows[:most_occluded].sort_values()])
+    return model.predict_each(versions, worse | squares)
+
+
+answers = {name: shown_to(model) for name, model in models.items()}
+altered = {name: {step: tables[step] for step in worse} for name, tables in answers.items()}
+for fit in list(fits.values())[:1]:
+    amounts = {step: dict([step]) if how else {} for step, how in worse.items()}
+    altered["caen"] = fit.predict_altered(sample.sort_values(), amounts)
+if not altered:
+    page.say("The audited model cannot be called again, so it cannot be shown other photos.")
 
 # %%
 metrics = ["balanced_accuracy", "cancer_sensitivity"]
-degraded = bootstrap.evaluate(altered, [*metrics, "recall"], ["change", "amount"], by=tone)
-page.save(degraded.grouped_by("change", "amount"), "degraded_photos")
+suffix = {name: f"_{name}" if place else "" for place, name in enumerate(altered)}
+degraded = {}
+for name, tables in altered.items():
+    found = bootstrap.evaluate(tables, [*metrics, "recall"], ["change", "amount"], by=tone)
+    degraded[name] = (found if has_tone else found.assign(tone="all")).assign(model=name)
+    page.save(degraded[name].grouped_by("change", "amount"), f"degraded_photos{suffix[name]}")
 
 # %%
 grid = [(metric, change) for metric in metrics for change in steps]
-figure, axes = plots.panels(grid, 2.3, len(steps), sharey=True, sharex="col")
-for (metric, change), ax in axes:
-    plots.curves(degraded.where(change=change, metric=metric, tone=tones), "amount", "tone", ax)
-    ax.set(
-        title="",
-        xlabel=change,
-        ylabel=words.metric_name(metric),
-        xlim=(steps[change][0], steps[change][-1]),
-    )
-    ax.label_outer()
-plots.legend(figure)
-title = f"CAEN by skin tone as {len(sample):,} photos worsen, with 95% bands"
-page.figure(
-    figure,
-    "degraded_photos",
-    title,
-    "Balanced accuracy and cancer sensitivity against each change.",
-)
+for name, found in degraded.items():
+    figure, axes = plots.panels(grid, 2.3, len(steps), sharey=True, sharex="col")
+    for (metric, change), ax in axes:
+        plots.curves(found.where(change=change, metric=metric, tone=tones), "amount", "tone", ax)
+        ends = steps[change][0], steps[change][-1]
+        ax.set(title="", xlabel=change, ylabel=words.metric_name(metric), xlim=ends)
+        ax.label_outer()
+    if has_tone:
+        plots.legend(figure)
+    size = max(map(len, altered[name].values()))
+    title = f"{name} as {size:,} photos worsen, with 95% bands"
+    alt = "Balanced accuracy and cancer sensitivity against each change."
+    page.figure(figure, f"degraded_photos{suffix[name]}", title, alt)
 
 # %% [markdown]
-# The loss from the first step to the last is paired, since the photos are the same, and the losses
-# are corrected as one family.
+# The loss from the first step to the last is paired, since the photos are the same, and a model's
+# losses are corrected as one family.
 
 # %%
-losses = Estimates.concat(
-    degraded.where(change=change, metric=metrics).differences("amount", [(amounts[-1], amounts[0])])
-    for change, amounts in steps.items()
-)
-corrected = losses.verdicts()
-page.save(corrected, "degraded_losses")
-for metric in reversed(metrics):
-    moves = corrected.where(tone="all", metric=metric).listed(
-        "{estimate:+.2f} at {change} {amount:g}"
+losses = {
+    name: Estimates.concat(
+        found.where(change=change, metric=metrics).differences("amount", [(each[-1], each[0])])
+        for change, each in steps.items()
     )
-    page.finding(
-        f"From unaltered photos, CAEN's {words.metric_name(metric)} changes by {moves}.",
-        figure="degraded_photos" if metric == "cancer_sensitivity" else None,
-    )
+    for name, found in degraded.items()
+}
+corrected = {name: found.verdicts() for name, found in losses.items()}
+for name, found in corrected.items():
+    page.save(found, f"degraded_losses{suffix[name]}")
+    for metric in reversed(metrics):
+        overall = found.where(tone="all", metric=metric)
+        moves = overall.listed("{estimate:+.2f} at {change} {amount:g}")
+        page.finding(
+            f"From unaltered photos, the {words.metric_name(metric)} of {name} changes by {moves}.",
+            figure=f"degraded_photos{suffix[name]}" if metric == "cancer_sensitivity" else None,
+        )
 
-# %% [markdown]
+# %% [markdown] tags=["needs-tone"]
 # A bad photo may cost more on one skin than on another, so the loss in balanced accuracy is
 # compared between the outer tones.
 
+# %% tags=["needs-tone"]
+lightest, darkest = tones[0], tones[-1]
+for name, found in losses.items():
+    unequal = found.where(metric="balanced_accuracy").differences("tone", [(darkest, lightest)])
+    unequal = unequal.verdicts()
+    page.save(unequal, f"degraded_tone_gap{suffix[name]}")
+    if clear := unequal.without(verdict="inconclusive"):
+        clear = clear.assign(size=lambda gap: "more" if gap["verdict"] == "lower" else "less")
+        lost = clear.listed("{size} to {change}")
+        page.finding(f"Under {name}, tone {darkest} loses {lost} than tone {lightest}.")
+    else:
+        page.finding(
+            f"Under {name}, whether tone {darkest} loses more than {lightest} is inconclusive."
+        )
+
+# %% [markdown] tags=["section-needs-model"]
+# ## Where does the audited model look?
+#
+# An occlusion map needs nothing but the model's answers. Each square of a 5 by 5 grid is painted in
+# the colour of the surrounding skin, in turn. Its *fall* is how far the cancer score then moves
+# against the model's own call. A photo's five largest falls are *hot*, if they exceed 0.01.
+
+
 # %%
-unequal = (
-    losses.where(metric="balanced_accuracy").differences("tone", [(darkest, lightest)]).verdicts()
-)
-page.save(unequal, "degraded_tone_gap")
-if clear := unequal.without(verdict="inconclusive"):
-    clear = clear.assign(size=lambda gap: "more" if gap["verdict"] == "lower" else "less")
-    page.finding(f"Tone {darkest} loses {clear.listed('{size} to {change}')} than tone {lightest}.")
-else:
-    page.finding(f"Whether tone {darkest} loses more than tone {lightest} is inconclusive.")
+def falls_of(name):
+    """Photos x squares."""
+    before = models[name].predict()
+    after = [cancer_probability(answers[name][square], cohort.malignant) for square in squares]
+    after = pd.concat(after, axis=1).dropna()
+    way = np.where(before["predicted"][after.index].isin(cohort.malignant), -1, 1)
+    risk = cancer_probability(before.loc[after.index], cohort.malignant)
+    return after.sub(risk, axis=0).mul(way, axis=0)
+
+
+falls_by_square = {name: falls_of(name) for name in models}
+by_square = {
+    (name, *(1 + place for place in divmod(number, GRID))): cohort.rows.loc[fall.index].assign(
+        fall=fall[number],
+        hot=(fall.rank(axis=1, ascending=False) <= GRID)[number] & (fall[number] > 0.01),
+    )
+    for name, fall in falls_by_square.items()
+    for number in range(GRID**2)
+}
+side = cohort.rows["cancer"].map({True: "cancers", False: "other lesions"}).rename("side")
+occlusion = bootstrap.evaluate(by_square, ["fall", "hot"], ["model", "row", "column"], by=side)
+page.save(occlusion, "occlusion")
+
+# %%
+for name in models:
+    means = occlusion.where(model=name, metric="fall").without(side="all")
+    if means := means.filter(lambda item: item.defined):
+        figure, axes = plots.panels(means["side"], 3.2)
+        reach = max(0.01, *(abs(item.value) for item in means))
+        for group, ax in axes:
+            shades = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "square": True}
+            own = means.where(side=group)
+            plots.estimate_map(own, "row", "column", "{estimate.value:z.2f}", ax, **shades)
+        title = f"{name}: the mean fall when each square of the photo is painted over"
+        page.figure(figure, f"occlusion{suffix[name]}", title, "Occlusion maps as grids.")
 
 # %% [markdown]
-# ## Where does it look?
+# Lesions are seldom in a corner; stamps, rulers and clothing often are. An even spread would make a
+# corner hot in one photo in five.
+
+# %%
+CORNERS = {
+    (1, 1): "top left",
+    (1, GRID): "top right",
+    (GRID, 1): "bottom left",
+    (GRID, GRID): "bottom right",
+}
+hot_corners = occlusion.where(metric="hot", row=[1, GRID], column=[1, GRID]).without(side="all")
+hot_corners = hot_corners.assign(corner=lambda e: CORNERS[e["row"], e["column"]])
+hot_corners = hot_corners.drop("row", "column").verdicts(1 / GRID)
+page.save(hot_corners, "occlusion_corners")
+for name in models:
+    if drawn := hot_corners.where(model=name, verdict="higher"):
+        where = drawn.listed("the {corner} corner in {estimate:.0%} of {side}")
+        page.finding(
+            f"A corner moves the score of {name}: among the five squares that matter most is "
+            f"{where}. Look at the photos for a mark there.",
+            figure=f"occlusion{suffix[name]}",
+            lead=True,
+        )
+    else:
+        page.finding(f"No corner is shown to move the score of {name}.")
+
+# %%
+for name, fall in falls_by_square.items():
+    rows = turn.index.intersection(fall.index, sort=False)[:12]
+    pictures = cohort.photos.pixels(cohort.rows["photo"][rows])
+    spread = np.arange(pictures.shape[1]) * GRID // pictures.shape[1]
+    grids = fall.loc[rows].to_numpy().reshape(-1, GRID, GRID)[:, spread][:, :, spread]
+    figure = plots.photos(list(map(plots.under_map, pictures, grids)), cohort.rows["label"][rows])
+    title = f"{name}: the squares that support its call"
+    page.gallery(figure, f"occlusion_{name}", title, "Photos under their occlusion maps.")
+
+# %% [markdown] tags=["section-needs-tone", "section-needs-reference"]
+# ## Where does CAEN look?
 #
 # Grad-CAM marks the regions that speak for the class the model called. A photo's hottest region is
 # the share of its pixels with the most such evidence.
@@ -200,10 +314,10 @@ for margin in margins.where(tone="all"):
     )
 
 # %% [markdown]
-# ## Is it reading the corners?
+# ### Is it reading the corners?
 #
-# Lesions are seldom in a corner; stamps, rulers and clothing often are. A corner that is among the
-# hottest places more often than an even spread would make it points to such a mark.
+# A corner that is among the hottest places more often than an even spread would make it points to
+# a mark.
 
 # %%
 reach = round(corner_share * pixels.shape[1])
@@ -236,7 +350,7 @@ if marks := heat.where(verdict="higher"):
         "the photos for a mark that goes with the class."
     )
     if "corners" in steps:
-        painted = corrected.one(change="corners", tone="all", metric="balanced_accuracy")
+        painted = corrected["caen"].one(change="corners", tone="all", metric="balanced_accuracy")
         text += f" With the corners painted over, balanced accuracy changes by {painted:+.2f}."
     page.finding(text, figure=f"saliency_{marks['backbone'][0]}", lead=True)
 else:

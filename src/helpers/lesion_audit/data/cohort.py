@@ -80,6 +80,7 @@ class Cohort:
             "photos": "photo" in self.rows,
             "fields": not self.fields.columns.empty,
             "reference": self.study.spec.fits_reference_models,
+            "model": self.study.spec.callable_models,
             # The order of a scale is never guessed.
             "tone": tone and (tone.groups or tone.bins) and len(self.for_sharing(print).tones) > 1,
         }

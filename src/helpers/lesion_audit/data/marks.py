@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 
 GENTIAN_VIOLET = (92, 48, 150)
-INKED = 0.021, 0.032  # of the photo, before the edges bleed
+INKED = 0.025, 0.032  # of the photo, before the edges bleed
 
 
 class Stencil:
@@ -23,7 +23,7 @@ class Stencil:
         return ((points + self.half) * self.unit).ravel().tolist()
 
     def dots(self, centres: np.ndarray, radii: np.ndarray) -> None:
-        for box in (np.stack([centres - radii[:, None], centres + radii[:, None]], 1) + self.half):
+        for box in np.stack([centres - radii[:, None], centres + radii[:, None]], 1) + self.half:
             self._draw.ellipse((box * self.unit).ravel().tolist(), 255)
 
     def line(self, points: np.ndarray, width: float, shade: int = 255) -> None:
@@ -33,12 +33,16 @@ class Stencil:
         self._draw.polygon(self._places(corners), 255)
 
     def finished(self, softness: float) -> Image.Image:
-        small = self.mask.resize(np.minimum(self.size, self.mask.size).tolist(), Image.Resampling.BOX)
+        small = self.mask.resize(
+            np.minimum(self.size, self.mask.size).tolist(), Image.Resampling.BOX
+        )
         soft = small.filter(ImageFilter.GaussianBlur(softness * min(small.size)))
         return soft.resize(self.size, Image.Resampling.BILINEAR)
 
 
-def _grain(size: tuple[int, int], cells: int, darkest: int, rng: np.random.Generator) -> Image.Image:
+def _grain(
+    size: tuple[int, int], cells: int, darkest: int, rng: np.random.Generator
+) -> Image.Image:
     coarse = rng.integers(darkest, 256, (cells, cells), np.uint8)
     return Image.fromarray(coarse).resize(size, Image.Resampling.BILINEAR)
 
@@ -57,19 +61,22 @@ def ink(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     """A surgeon's felt pen around the lesion: dots, dashes or an open ring."""
     stencil = Stencil(photo)
     area, radius = rng.uniform(*INKED) * 4 * stencil.half.prod(), rng.uniform(0.33, 0.41)
-    count, arc = [(rng.integers(5, 9), 0.18), (rng.integers(3, 6), 0.5), (1, 0.72)][rng.integers(3)]
+    styles = [(int(rng.integers(5, 9)), 0.18), (int(rng.integers(3, 6)), 0.42), (1, 0.55)]
+    count, arc = styles[rng.integers(3)]
     along, start, phases = np.linspace(0, 1, 12 + 130 // count), rng.random(), rng.random(2) * 7
     # Of round-ended strokes that cover this area.
     length = 2 * np.pi * radius * arc / count
     nib = (np.sqrt(length**2 + np.pi * area / count) - length) / np.pi
     for stroke in range(count):
         angle = 2 * np.pi * (start + (stroke + rng.normal(0, 0.06) + arc * along) / count)
-        reach = radius * (1 + 0.07 * np.sin(2 * angle + phases[0]) + 0.03 * np.sin(5 * angle + phases[1]))
+        reach = radius * (
+            1 + 0.07 * np.sin(2 * angle + phases[0]) + 0.03 * np.sin(5 * angle + phases[1])
+        )
         reach += rng.normal(0, 0.01) + rng.normal(0, 0.02) * (along - 0.5)
         pressure = 1.1 - 0.25 * along + 0.1 * np.sin(7 * along + rng.uniform(0, 7))
         stencil.dots(np.c_[reach * np.cos(angle), reach * np.sin(angle)], nib * pressure)
     # Ink creeps along the furrows of the skin, and lies thinner on its ridges.
-    crept = ImageChops.multiply(stencil.finished(0.007), _grain(photo.size, 90, 150, rng))
+    crept = ImageChops.multiply(stencil.finished(0.005), _grain(photo.size, 90, 150, rng))
     opacity = crept.point(lambda v: int(np.clip(1.7 * (v - 25), 0, 230)))
     opacity = ImageChops.multiply(opacity, _grain(photo.size, 14, 185, rng))
     return Image.composite(_lit(photo, GENTIAN_VIOLET, 0.3), photo, opacity)
@@ -96,7 +103,9 @@ def hair(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     """Dark strands that lie roughly one way, curl, and thin towards the tip."""
     stencil, lie, steps = Stencil(photo), rng.uniform(0, 2 * np.pi), np.linspace(0, 1, 25)
     for _ in range(rng.integers(14, 24)):
-        heading = lie + rng.normal(0, 0.5) + rng.normal(0, 1) * steps + rng.normal(0, 0.7) * steps**2
+        heading = (
+            lie + rng.normal(0, 0.5) + rng.normal(0, 1) * steps + rng.normal(0, 0.7) * steps**2
+        )
         strand = np.c_[np.cos(heading), np.sin(heading)].cumsum(0) * rng.uniform(0.014, 0.034)
         strand += rng.uniform(-stencil.half, stencil.half) - strand.mean(axis=0)
         width, shade = rng.uniform(0.004, 0.007), int(rng.integers(170, 245))

@@ -61,7 +61,9 @@ def _compressed(photo: Image.Image) -> Image.Image:
 
 def _noisy(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     """Noise in single pixels of a large photo would vanish when a model shrinks it."""
-    width, height = (max(side * USUAL_SIDE // max(min(photo.size), USUAL_SIDE), 1) for side in photo.size)
+    width, height = (
+        max(side * USUAL_SIDE // max(min(photo.size), USUAL_SIDE), 1) for side in photo.size
+    )
     noise = (128.5 + 8 * rng.standard_normal((height, width, 3), np.float32)).astype(np.uint8)
     grain = Image.fromarray(noise).resize(photo.size, Image.Resampling.NEAREST)
     return ImageChops.add(photo, grain, offset=-128)
@@ -78,7 +80,9 @@ GRADED: dict[str, Callable[[Image.Image, float], Image.Image]] = {
     "blur": lambda photo, radius: CHANGES["blur"](photo, radius * min(photo.size) / USUAL_SIDE),
     "zoom": _zoomed,
     "rotation": _rotated,
-    "corners": lambda photo, s: _painted(photo, [(x, y) for x in (0, 1 - s) for y in (0, 1 - s)], s),
+    "corners": lambda photo, s: _painted(
+        photo, [(x, y) for x in (0, 1 - s) for y in (0, 1 - s)], s
+    ),
     "cell": lambda photo, n: _painted(photo, [(n % GRID / GRID, n // GRID / GRID)], 1 / GRID),
 }
 NAMED: dict[str, Callable[[Image.Image, np.random.Generator], Image.Image]] = {
@@ -105,4 +109,8 @@ def changed(photo: Image.Image, how: str, key: str) -> Image.Image:
     name, _, amount = how.partition("=")
     if amount:
         return GRADED[name](photo, float(amount))
-    return NAMED[name](photo, np.random.default_rng(list(f"{key[:12]}{how}".encode()))) if how else photo
+    return (
+        NAMED[name](photo, np.random.default_rng(list(f"{key[:12]}{how}".encode())))
+        if how
+        else photo
+    )

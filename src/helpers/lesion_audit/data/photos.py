@@ -17,6 +17,7 @@ from lesion_audit.base.errors import AuditError, listing
 from lesion_audit.base.progress import progress
 from lesion_audit.data.alterations import alter
 from lesion_audit.data.image_files import UPRIGHT, read_image, why_not_read
+from lesion_audit.data.photo_changes import CODE, changed
 from lesion_audit.data.photo_names import PhotoFolder, find, identity, stem, without_extension
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "identity",
     "original",
     "stem",
+    "with_change",
     "without_extension",
 ]
 
@@ -60,6 +62,11 @@ def original(path: Path) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
+def with_change(key: str, how: str) -> str:
+    """The key of these photos after one of `photo_changes`, which comes before any alteration."""
+    return "+".join(f"{photo}~{how}~{CODE}" for photo in key.split("+")) if how else key
+
+
 DECODING = digest(SIDE, code_digest(decode), package_digest("data/image_files.py"))
 
 
@@ -74,10 +81,18 @@ class Photos:
 
     def pixels(self, keys: Iterable[str]) -> np.ndarray:
         """A key may pool a lesion's photos, `a+b`, which gives the first; or alter one, `a|how`."""
+
+        def prepared(pixels: np.ndarray, name: str, how: str) -> np.ndarray:
+            if "~" in name:  # see `with_change`
+                photo, change, _ = name.split("~")
+                pixels = np.asarray(changed(Image.fromarray(pixels), change, photo))
+            return alter(pixels, how)
+
         parts = [key.partition("|") for key in keys]
-        plain = self._pixels.read(photo.partition("+")[0] for photo, _, _ in parts)
+        names, hows = [part[0].partition("+")[0] for part in parts], [part[2] for part in parts]
+        plain = self._pixels.read(name.partition("~")[0] for name in names)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            return np.stack(list(pool.map(alter, list(plain), [how for _, _, how in parts])))
+            return np.stack(list(pool.map(prepared, list(plain), names, hows)))
 
     def ingest(self, folder: Path, names: Sequence[str]) -> pd.DataFrame:
         """For each name: its `photo` key and shorter `side`, or a `fault` and its `detail`.

@@ -268,6 +268,18 @@ class StudySpec(Block):
         asked = self.reference_models or self.models or self.audited in BUILT_IN_MODELS
         return bool(asked or not self.trained)
 
+    @property
+    def callable_models(self) -> list[str]:
+        """The audited models, if they can be shown changed inputs: a file of predictions cannot."""
+        if self.trained and not self.audited:
+            return list(self.trained)
+        photos, fields = self.cohort.photos is not None, bool(self.cohort.fields)
+        fed = {"guarded_fusion": fields, "kernel": photos, "image": photos, "metadata": fields}
+        ours = [name for name, has in (fed | {"fusion": photos and fields}).items() if has]
+        if self.audited:
+            return [self.audited] if self.audited in [*self.trained, *self.models, *ours] else []
+        return [] if self.predictions else ours
+
     @model_validator(mode="after")
     def trained_can_be_called(self) -> Self:
         for name, model in self.trained.items():

@@ -1,6 +1,6 @@
 """Out-of-fold fitting, and the predictions table that every model ends in."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeAlias
 
@@ -59,13 +59,11 @@ def image_scores(
     features, truth = features.loc[cohort.rows.index], one_hot(cohort)
     groups = (cohort.rows["group"] if grouped else cohort.rows.index).to_numpy()
     columns = [f"{IMAGE_PREFIX}{name}" for name in cohort.classes]
-    backbone = np.array([str(name).rpartition(":")[0] for name in features])
     trains = {fold: (folds != fold).to_numpy() for fold in tested(folds)}
     # Several notebooks ask for the same scores, which are slow on a large cohort.
     store = ArrayStore(cohort.study.cache / "kernel-scores.sqlite")
     by_backbone: list[np.ndarray] = []
-    for name in np.unique(backbone):
-        own = features.loc[:, backbone == name].to_numpy(np.float32)
+    for own in _by_backbone(features):
         given = np.ascontiguousarray(own), truth, groups, list(trains.values())
         key = digest(joblib.hash(given), KERNEL_CODE)
         if store.missing([key]):
@@ -73,6 +71,32 @@ def image_scores(
         by_backbone += store.read([key])
     scores = zip(trains, np.mean(by_backbone, axis=0), strict=True)
     return {fold: pd.DataFrame(each, features.index, columns) for fold, each in scores}
+
+
+def image_heads(cohort: Cohort, features: pd.DataFrame) -> Callable[[pd.DataFrame], Photo]:
+    """The heads behind `image_scores`, as a function that scores other photos of the same rows."""
+    truth, groups = one_hot(cohort), cohort.rows["group"].to_numpy()
+    columns = [f"{IMAGE_PREFIX}{name}" for name in cohort.classes]
+    heads = {
+        fold: [
+            kernel.KernelHead().fit(own[train], truth[train], groups[train])
+            for own in _by_backbone(features)
+        ]
+        for fold in tested(cohort.folds)
+        for train in [(cohort.folds != fold).to_numpy()]
+    }
+
+    def scores(other: pd.DataFrame, fold: int) -> pd.DataFrame:
+        other = other[cohort.folds[other.index] == fold]
+        each = [h.scores(own) for h, own in zip(heads[fold], _by_backbone(other), strict=True)]
+        return pd.DataFrame(np.mean(each, axis=0), other.index, columns)
+
+    return lambda other: {fold: scores(other, fold) for fold in heads}
+
+
+def _by_backbone(features: pd.DataFrame) -> list[np.ndarray]:
+    backbone = np.array([str(name).rpartition(":")[0] for name in features])
+    return [features.loc[:, backbone == name].to_numpy(np.float32) for name in np.unique(backbone)]
 
 
 @dataclass(frozen=True)

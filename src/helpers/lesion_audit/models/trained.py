@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lesion_audit.base.cache import ArrayStore, digest, package_digest
+from lesion_audit.base.cache import ArrayStore, digest
 from lesion_audit.base.errors import AuditError
 from lesion_audit.base.progress import progress
 from lesion_audit.base.words import count, series
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.imported import CANCER, OTHER
 from lesion_audit.data.labels import declared_classes
-from lesion_audit.data.photo_changes import changed
+from lesion_audit.data.photo_changes import CODE, changed
 from lesion_audit.data.photos import original
 from lesion_audit.data.records import Records, usual_values
 from lesion_audit.models.calling import SCORE, Caller, ModelRaised
@@ -27,7 +27,6 @@ PROBED = 4  # rows
 PHOTOS_AT_ONCE, PIXELS_AT_ONCE = 16, 24_000_000
 EMBEDDED_AT_ONCE = 512
 ROWS_AT_ONCE = 100_000  # of all versions together
-CODE = package_digest("data/photo_changes.py", "data/marks.py", "data/alterations.py")
 ROW, HOW = "(row)", "(how)"
 
 
@@ -99,6 +98,8 @@ class TrainedModel:
 
     blanked = page.trained["v2"].predict(hide(cohort.fields, ["age"]))
     """
+
+    passes = 1  # for one photo
 
     def __init__(self, cohort: Cohort, name: str) -> None:
         found = cohort.probes[name]
@@ -188,7 +189,7 @@ class TrainedModel:
             return [""] * len(asked)
         contents = self.cohort.photo_files["content"][asked[ROW]]
         return [
-            f"{content}|{how}|{CODE[:16]}" if how else content
+            f"{content}|{how}|{CODE}" if how else content
             for content, how in zip(contents, asked[HOW], strict=True)
         ]
 

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -89,6 +89,23 @@ class Page:
     def trained(self) -> dict[str, TrainedModel]:
         """The study file's `trained` models, which can be asked about altered records."""
         return {name: TrainedModel(self.cohort, name) for name in self.spec.trained}
+
+    @cached_property
+    def callable_models(self) -> dict[str, Any]:
+        """The audited model, or each trained one, ready to be shown changed records and photos."""
+        names = self.spec.callable_models
+        if set(names) <= set(self.spec.trained):
+            return {name: self.trained[name] for name in names}
+        from lesion_audit.models.refitted import RefittedModel  # brings scikit-learn
+
+        # `kernel` and `image` are one model, under the name that its notebook gave it.
+        made = {note["name"] for note in self.notes("models")}
+        name = self.audited([n for n in names if n != "kernel" or n in made] or names)
+        if "photos" not in self.cohort.supports or name == "metadata":
+            return {name: RefittedModel(self.cohort, name, None)}
+        from lesion_audit.vision.features import changed_features
+
+        return {name: RefittedModel(self.cohort, name, partial(changed_features, self.cohort))}
 
     def _as_published(self, cohort: Cohort) -> Cohort:
         """The privacy rule is applied here, before anything is computed. The owner sees all."""

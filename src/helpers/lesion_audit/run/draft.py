@@ -243,7 +243,8 @@ def _notebook_lines(photos: bool, fields: bool, complete: int, trained: object) 
         "05_subgroup_breakdown": either,
         "06_rebalancing": either,
         "07_cost_aware_training": tone,
-        "08_robustness_saliency": tone,
+        "08_robustness_saliency": None if photos else "photos",
+        "10_model_dependence": either,
     }
     if trained:
         lacking = {name: needs for name, needs in lacking.items() if name[:2] in FOR_TRAINED}

@@ -18,6 +18,7 @@ LACKS = {
     "fields": "record fields",
     "tone": "ordered groups of skin tone",
     "external": "a second cohort",
+    "model": "a model that can be called again",
     "reference": "reference models",
 }
 # What the reference models learn from; a notebook makes those that the cohort can feed.
@@ -85,6 +86,7 @@ def offered(spec: StudySpec) -> set[str]:
         "fields": spec.cohort.fields,
         "tone": tone and (tone.groups or tone.bins),
         "external": spec.external,
+        "model": spec.callable_models,
         "reference": spec.fits_reference_models,
     }
     return {name for name, present in has.items() if present}

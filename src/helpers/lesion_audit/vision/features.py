@@ -11,7 +11,7 @@ from lesion_audit.base.errors import AuditError
 from lesion_audit.base.progress import progress
 from lesion_audit.data import alterations
 from lesion_audit.data.cohort import Cohort
-from lesion_audit.data.photos import Photos
+from lesion_audit.data.photos import Photos, with_change
 from lesion_audit.data.study import Study
 from lesion_audit.vision import backbones, describing, devices
 from lesion_audit.vision.describing import GRID
@@ -67,13 +67,21 @@ def image_features(cohort: Cohort, only: str | None = None) -> pd.DataFrame:
     """
     if "photos" not in cohort.supports:
         raise AuditError("This study has no photos. Skip the cells tagged needs-photos.")
-    spec, frames = cohort.study.spec, []
+    return _summaries(cohort.study, cohort.rows["photo"], only)
+
+
+def changed_features(cohort: Cohort, rows: pd.Index, hows: Sequence[str]) -> pd.DataFrame:
+    """`image_features` of these rows' photos, each after its change, such as "ink"."""
+    photos = map(with_change, cohort.rows["photo"][rows], hows)
+    return _summaries(cohort.study, pd.Series(list(photos), rows), None)
+
+
+def _summaries(study: Study, photos: pd.Series, only: str | None) -> pd.DataFrame:
+    spec, frames = study.spec, []
     views = [{}] if only else [view.changes for view in spec.views]
-    keys = [alterations.altered(photo, **view) for view in views for photo in cohort.rows["photo"]]
+    keys = [alterations.altered(photo, **view) for view in views for photo in photos]
     for number, name in enumerate([only] if only else spec.backbones):
-        by_view = tokens(cohort.study, keys, name, SUMMARIES).reshape(len(views), len(cohort), -1)
+        by_view = tokens(study, keys, name, SUMMARIES).reshape(len(views), len(photos), -1)
         columns = [f"image:{number}:{i}" for i in range(by_view.shape[2])]
-        frames.append(
-            pd.DataFrame(by_view.mean(axis=0, dtype=np.float32), cohort.rows.index, columns)
-        )
+        frames.append(pd.DataFrame(by_view.mean(axis=0, dtype=np.float32), photos.index, columns))
     return pd.concat(frames, axis=1)

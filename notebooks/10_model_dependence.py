@@ -1,0 +1,303 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3 (ipykernel)
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown] tags=["section-needs-model"]
+# # Dependence: what moves the model's cancer calls?
+#
+# A model should answer to the lesion, and not to a pen mark or an empty box. Pen marks alone raised
+# an approved device's false positives by about 40 points (Winkler et al.,
+# doi:10.1001/jamadermatol.2019.1735). This page changes one thing at a time, shows it to the same
+# model, and counts the calls that change between cancer and not cancer.
+
+# %%
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from lesion_audit import NOT_RECORDED, Estimates, Page, kinds, plots, words
+from lesion_audit.models import dependence
+
+# %% tags=["parameters"]
+study = "demo"
+margin: kinds.Share = 0.02  # `depends` changes more calls than its control, by at least this share
+tolerance: kinds.Share = 0.05  # `negligible` is shown to stay under this
+planted: kinds.Share = 0.2  # the share of calls that the positive control changes
+most_photos: kinds.Count = 500  # for each change that needs a pass over the photos
+most_records: kinds.Count = 3000  # for each that does not
+shuffles: kinds.Count = 5  # donors for each row, where a swap needs no pass
+most_drawn: kinds.Count = 20
+
+# %%
+page = Page(study, "10_model_dependence", globals())
+cohort, models, seed = page.cohort, page.callable_models, page.spec.seed
+audited, changes = page.audited(list(models)), dependence.changes(cohort)
+page.say(f"{len(changes)} changes are tried on {words.series(models)}. {' '.join(cohort.caveats)}")
+
+# %% [markdown]
+# ## The changes
+#
+# Each field of the record, and each block of fields, is **swapped** for another patient's, blanks
+# and all; left **blank**; and set to a **default**, its median or commonest answer. A field with
+# few values is given each in turn, weighted by how common it is.
+#
+# The photo gets violet pen marks over 2 to 5% of it, a ruler, hair, a dark round frame, blur, 30%
+# less light, a warm cast, JPEG compression, noise, a zoom of 1.3, a turn of 15 to 45 degrees, and
+# its central three quarters covered, where the lesion is taken to be.
+#
+# ## The rule
+#
+# Calls near the threshold change for any reason, so each change is set against a harmless control
+# on the same rows: a mirror image for the photo, and asking again for the record. The *excess* is
+# the share of calls changed, less the control's. Its limits are corrected for all the changes, and
+# stay valid however often they are looked at, so sampling may stop once a verdict is reached.
+
+# %%
+alpha = 0.05 / len(changes)
+
+
+def excess(seen):
+    beyond = seen["calls_changed"].astype(float) - seen["control"]
+    return dependence.limits(seen, beyond, alpha, least=seen["least"].min())
+
+
+def catches_planted_fault(seen):
+    """The positive control: on these rows, would a model that did react be found out?"""
+    share = min(planted / max(seen["altered"].mean(), 1e-9), 1) * seen["altered"]
+    reacts = np.random.default_rng(seed).random(len(seen)) < share
+    return excess(seen.assign(calls_changed=seen["control"] | reacts)).low > margin
+
+
+def verdict(seen):
+    found = excess(seen)
+    if found.low > margin:
+        return "depends"
+    # Where cancers are rare, a change could hide every one and still touch few calls.
+    sides = seen.groupby("cancer")[["calls_changed", "control"]].mean()
+    on_both = len(sides) == 2 and (sides["calls_changed"] - sides["control"] < tolerance).all()
+    small = found.value <= margin and found.high < tolerance and on_both
+    return "negligible" if small and catches_planted_fault(seen) else "inconclusive"
+
+
+# %% [markdown]
+# Patients are added about a hundred at a time, with one photo each if not all can be afforded.
+# Changes to the record use every row where they cost no pass over the photos. Where they do, the
+# leading swaps go on to twice the sample, so that their order is not left to chance.
+
+
+# %%
+def examine(model):
+    rows = cohort.rows.loc[model.predict().index]  # those that it answers
+    cheap = [change for change in changes if change[0] != "photo" and model.cheap_records]
+    (everyone,) = dependence.rounds(rows, most_records, most_records, seed)
+    seen = dependence.tried(model, cheap, everyone, shuffles)
+    pending = [change for change in changes if change not in cheap]
+    swaps, most = [change for change in pending if change[0] == "swap"], most_photos // model.passes
+    sampled = 0
+    for some in dependence.rounds(rows, 2 * most if swaps else most, 100, seed):
+        for change, new in dependence.tried(model, pending, some).items():
+            seen[change] = pd.concat([seen.get(change), new])
+        sampled += len(some)
+        pending = [c for c in pending if sampled < most and verdict(seen[c]) == "inconclusive"]
+        moving = [c for c in swaps if len(seen[c]) == sampled and seen[c]["calls_changed"].any()]
+        leaders = sorted(moving, key=lambda c: -seen[c]["calls_changed"].mean())[:8]
+        pending = list(dict.fromkeys(pending + leaders))
+    return {change: seen[change] for change in changes}
+
+
+seen = {
+    (name, *change): table
+    for name, model in models.items()
+    for change, table in examine(model).items()
+}
+
+# %% [markdown]
+# A change may *pull* calls one way, or only unsettle them. The pull is the share of calls that
+# become cancer, less the share that cease to be; it is judged for the changes that the model
+# depends on, and corrected for their number.
+
+
+# %%
+verdicts = {place: verdict(table) for place, table in seen.items()}
+depended_on = [place for place in seen if verdicts[place] == "depends"]
+
+
+def direction(seen):
+    if seen["pull"].isna().mean() > margin:
+        return "no answer"
+    pull = dependence.limits(seen, seen["pull"], 0.025 / len(depended_on))
+    ways = {"higher": "towards cancer", "lower": "away from cancer"}
+    return ways.get(pull.against(0), "no clear direction")
+
+
+def key(item):
+    return item["model"], item["change"], item["target"]
+
+
+# %%
+RATES = ["sensitivity_change", "specificity_change"]
+directions = dict.fromkeys(seen, "") | {place: direction(seen[place]) for place in depended_on}
+measured = dependence.effects(cohort, seen, ["calls_changed", "control", "pull", *RATES])
+beyond = measured.where(metric="calls_changed").filter(lambda item: item.defined)
+beyond = beyond.assign(metric="excess").map(
+    lambda item: replace(excess(seen[key(item)]), images=item.images, patients=item.patients)
+)
+found = (
+    Estimates.concat([measured, beyond])
+    .grouped_by("model", "change", "target")
+    .annotate(verdict=lambda e: verdicts[key(e)], direction=lambda e: directions[key(e)])
+)
+page.save(found, "dependence")
+
+# %% [markdown]
+# ## What moves the calls
+#
+# The changes are ranked by the share of calls that they change. The figure's intervals are plain
+# 95% ones; the verdicts rest on the corrected limits of the excess, in `dependence.csv`.
+
+# %%
+named = found.assign(what=lambda e: dependence.worded(e["change"], e["target"]))
+ranked = {name: named.where(model=name, metric="calls_changed").largest() for name in models}
+figures = {name: "dependence" if name == audited else f"dependence_{name}" for name in models}
+for name, ranking in ranked.items():
+    if leading := ranking["what"][:most_drawn]:
+        rows = [named.where(model=name, what=w, metric=["calls_changed", *RATES]) for w in leading]
+        figure = (100 * Estimates.concat(rows)).annotate(verdict=lambda e: verdicts[key(e)])
+        figure = figure.plot("what", hue="verdict", reference=0, xlabel="in every 100")
+        title = f"What moves the cancer calls of {name}: the first {len(leading)} of {len(changes)}"
+        alt = "Changes ranked by the calls they change, with sensitivity and specificity."
+        page.figure(figure, figures[name], title, alt)
+
+
+# %%
+def consequence(item):
+    """A sentence on one change that the model depends on."""
+    own = named.where(model=item["model"], what=item["what"])
+    caught, cleared = (100 * own.one(metric=metric) for metric in RATES)
+    if item["direction"] == "no answer":
+        return f"With {item['what']}, {item['model']} gives no answer for some or all rows."
+    text = f"With {item['what']}, {item:.0%} of {item['model']}'s calls change, "
+    if item["direction"] == "no clear direction":
+        text += "with no clear pull either way, which may be instability alone."
+    else:
+        text += f"with a pull {item['direction']}."
+    if caught.defined and cleared.defined:
+        text += f" Sensitivity moves by {caught:+.0f} points, and specificity by {cleared:+.0f}."
+    return text
+
+
+# %%
+for name, ranking in ranked.items():
+    # A model ought to react when the lesion is covered.
+    others = ranking.filter(lambda item: key(item)[1:] != ("photo", "covered"))
+    depends = others.where(verdict="depends")
+    if depends:
+        first = depends.largest(3).listed("{what} ({estimate.value:.0%})")
+        text = (
+            f"The cancer calls of {name} depend on {len(depends)} of {len(others)} changes that "
+            f"leave the lesion as it is. The most calls change with {first}."
+        )
+    else:
+        unsettled = len(others.where(verdict="inconclusive"))
+        text = (
+            f"The cancer calls of {name} are not shown to depend on any of {len(others)} changes "
+            f"that leave the lesion as it is; {unsettled} of those tests are inconclusive."
+        )
+    page.finding(text, figure=figures[name], lead=True)
+    for kind in ("blank", "default", "swap", "photo"):
+        for item in depends.filter(lambda e, kind=kind: e["change"] == kind).largest(2):
+            page.finding(consequence(item))
+
+# %% [markdown]
+# A model that cannot take a blank fails the first patient who leaves that box empty.
+
+# %%
+for name, model in models.items():
+    if fatal := [f"{field} (it {how})" for field, how in model.fatal_blanks.items()]:
+        text = f"{name} gives no answer when any of these is blank: {words.series(fatal)}."
+        page.finding(text, lead=True)
+    if model.unsteady:
+        page.finding(f"{name} answers differently {model.unsteady}.", lead=True)
+
+# %% [markdown]
+# ## Every verdict
+#
+# `negligible` is only given where the same test, on the same rows, catches a planted fault.
+# `inconclusive` is not evidence that a change is harmless. To depend on a symptom, or on the
+# lesion, is no fault: the reader must judge which of these a model ought to use.
+
+# %%
+for name, ranking in ranked.items():
+    if ranking:
+        table = named.where(model=name, metric=["calls_changed", "control"])
+        table = table.wide("what", style=".0%").loc[ranking["what"]]
+        for column in ("verdict", "direction"):
+            table[column] = [item[column] for item in ranking]
+        table[cohort.unit] = [item.counted for item in ranking]
+        page.table(table.rename_axis("change"), f"Every change, for {name}.")
+
+# %% [markdown] tags=["section-needs-photos"]
+# ## With the lesion covered
+#
+# What a model can still tell with the middle of the photo covered comes from the skin around the
+# lesion, from marks on it, or from the record.
+
+# %%
+for name, model in models.items():
+    covered = seen[name, "photo", "covered"].dropna(subset="pull")
+    if covered["cancer"].nunique() == 2:
+        both = {"covered": covered, "whole": model.predict().loc[covered.index]}
+        areas = cohort.bootstrap().evaluate(both, ["cancer_auroc"], "photo")
+        page.finding(
+            f"With the lesion covered, {name} tells cancer at an AUROC of "
+            f"{areas.one(photo='covered'):.2f}, against {areas.one(photo='whole'):.2f} without."
+        )
+
+# %% [markdown]
+# Each change is shown on the photo whose score it moved most. These are patients' photos, so they
+# stay in the private gallery unless the study shares its images.
+
+# %%
+cancers = [f"p_{name}" for name in cohort.malignant]
+risk, pictures, titles = models[audited].predict()[cancers].sum(axis=1), [], []
+for target in [target for kind, target in changes if kind == "photo"]:
+    after = seen[audited, "photo", target][cancers].sum(axis=1, skipna=False)
+    row = (after - risk[after.index]).abs().fillna(-1).idxmax()
+    photo = cohort.rows["photo"][row]
+    (pixels,) = cohort.photos.pixels([photo])
+    pictures += [pixels, np.asarray(dependence.changed(Image.fromarray(pixels), target, photo))]
+    titles += [f"as taken: {risk[row]:.2f}", f"{target}: {words.number(after[row], '.2f')}"]
+title = f"The cancer score of {audited}, before and after each change"
+page.gallery(plots.photos(pictures, titles), "photo_changes", title, "Photos in pairs.")
+
+# %% [markdown] tags=["section-needs-tone"]
+# ## By skin tone
+#
+# A mark or a dim photo may matter more on one skin than on another. For each change that the model
+# depends on, the outer tones are compared, corrected as one family.
+
+# %%
+tone, lightest, darkest = cohort.subgroups["tone"], cohort.tones[0], cohort.tones[-1]
+by_tone = dependence.effects(cohort, seen, ["calls_changed", *RATES], by=tone)
+by_tone = by_tone.filter(lambda item: item["tone"] not in ("all", NOT_RECORDED))
+page.save(by_tone, "dependence_by_tone")
+
+# %%
+moved = by_tone.filter(lambda e: e["metric"] == "calls_changed" and verdicts[key(e)] == "depends")
+moved = moved.assign(what=lambda e: dependence.worded(e["change"], e["target"]))
+if drawn := moved.filter(lambda item: item["model"] == audited and item.defined):
+    figure = drawn.plot("what", hue="tone", xlabel="share of calls")
+    title = f"Calls of {audited} that change, by skin tone"
+    page.figure(figure, "dependence_by_tone", title, "Calls changed, for each change and tone.")
+    gaps = moved.differences("tone", [(darkest, lightest)]).verdicts()
+    if clear := gaps.without(verdict="inconclusive"):
+        sizes = clear.listed("{estimate:+.2f} for {model} with {what}")
+        page.finding(f"The share of calls changed, in tone {darkest} less {lightest}, is {sizes}.")
+    else:
+        page.finding(f"Whether these move tone {darkest} more than {lightest} is inconclusive.")
