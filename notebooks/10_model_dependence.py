@@ -168,8 +168,7 @@ figures = {name: "dependence" if name == audited else f"dependence_{name}" for n
 for name, ranking in ranked.items():
     if leading := ranking["what"][:most_drawn]:
         rows = [named.where(model=name, what=w, metric=["calls_changed", *RATES]) for w in leading]
-        figure = (100 * Estimates.concat(rows)).annotate(verdict=lambda e: verdicts[key(e)])
-        figure = figure.plot("what", hue="verdict", reference=0, xlabel="in every 100")
+        figure = Estimates.concat(rows).plot("what", hue="verdict", reference=0, xlabel="share")
         title = f"What moves the cancer calls of {name}: the first {len(leading)} of {len(changes)}"
         alt = "Changes ranked by the calls they change, with sensitivity and specificity."
         page.figure(figure, figures[name], title, alt)

@@ -171,7 +171,7 @@ def test_the_occlusion_map_finds_the_stamp_and_nothing_where_the_model_never_loo
 
 def test_grad_cam_finds_the_stamp_that_caen_learned(root):
     small = {"backbones": ["resnet18.a1_in1k"], "steps": {"corners": [0.0, 0.3]}}
-    small |= {"degraded_per_cell": 10, "maps_per_cell": 10}
+    small |= {"degraded_per_cell": 10, "maps_per_cell": 25}
     sides = {"carcinoma": "melanoma", "keratosis": "nevus"}
     write_study(
         root / "caen.yaml",

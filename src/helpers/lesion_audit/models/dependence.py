@@ -16,13 +16,12 @@ from lesion_audit.data.records import same_cells, usual_values
 from lesion_audit.stats.estimate import Estimate
 from lesion_audit.stats.estimate_table import Estimates
 from lesion_audit.stats.sequential import anytime_limits
-from lesion_audit.stats.small_samples import wilson
+from lesion_audit.stats.small_samples import SHARE
 
 __all__ = ["changed", "changes", "effects", "limits", "rounds", "tried", "worded"]
 
 Change = tuple[str, str]  # swap, blank, default or photo; and its target
 CONTROLS = ["mirror", "again"]
-SIGNED = ["pull", "sensitivity_change", "specificity_change"]
 PHOTO_WORDS = {
     "ink": "pen marks",
     "ruler": "a ruler",
@@ -171,13 +170,6 @@ def effects(
     cohort: Cohort, seen: Mapping[Any, pd.DataFrame], metrics: list[str], by: Any = None
 ) -> Estimates:
     """The columns of `tried`, under the keys model, change and target."""
-
-    def never_certain(item: Estimate) -> Estimate:
-        """Resampling finds no doubt where no call changed."""
-        if item.few or not item.defined or item.value != 0 or np.nanstd(item.draws) > 0:
-            return item
-        reach = wilson(0, item.n_patients)[1]
-        return replace(item, bounds=(-reach if item["metric"] in SIGNED else 0, reach))
-
     found = cohort.bootstrap().evaluate(seen, metrics, ["model", "change", "target"], by=by)
-    return found.map(never_certain)
+    # A column of noughts could be of signed values, for all that the bootstrap knows.
+    return found.map(lambda e: replace(e, span=SHARE) if e["metric"] == "calls_changed" else e)

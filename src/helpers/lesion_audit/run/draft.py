@@ -18,7 +18,7 @@ from lesion_audit.run import column_guesses as guess
 from lesion_audit.run.table_options import cohort_block, cohort_spec, split_names
 
 UNKNOWN_WORDS = ["unk", "unknown", "not known", "?", "don't know"]
-FOR_TRAINED = ["01", "04", "05", "08", "10", "11"]  # the others only study models that we fit
+FOR_TRAINED = ["01", "04", "05", "08", "10", "11", "12"]  # the rest only fit our own models
 FEW_LEVELS = 12  # more may be names, which must reach neither the draft nor a report
 
 
@@ -245,6 +245,8 @@ def _notebook_lines(photos: bool, fields: bool, complete: int, trained: object) 
         "07_cost_aware_training": tone,
         "08_robustness_saliency": None if photos else "photos",
         "10_model_dependence": either,
+        "11_failure_search": either,
+        "12_model_comparison": None if fields and not trained else "two models or more",
     }
     if trained:
         lacking = {name: needs for name, needs in lacking.items() if name[:2] in FOR_TRAINED}
