@@ -34,7 +34,7 @@ SHARES = {
 }
 OF_THE_LESION = ["site", "itch"]  # the rest are the patient's
 PLANTED, DROP, SPECIFICITY = 50, 0.3, 0.8
-ALPHA = 0.95  # sliceline's weight on errors against size: its best here, of 0.6 to 0.99
+ALPHA = 0.9  # sliceline's weight on errors against size: its best of five, on other seeds
 
 
 def cohort(rng: np.random.Generator, rows: int) -> pd.DataFrame:
@@ -88,7 +88,7 @@ def overlap(found: pd.Index, planted: pd.Series) -> float:
 
 
 def rows(_: Path) -> Iterator[Row]:
-    for size, repeats in [(2_000, 10), (200_000, 2)]:
+    for size, repeats in [(2_000, 10), (200_000, 1)]:
         rng = np.random.default_rng(0)
         table = cohort(rng, size)
         planted = (table["tone"] == 2) & (table["clinic"] == 0) & table["label"]
@@ -155,7 +155,7 @@ def alarms(seeds: range, sensitivity: float) -> dict[str, object]:
     return {"sensitivity": sensitivity, **pd.DataFrame(trials).mean()}
 
 
-def main(trials: int = 300, first_seed: int = 10_000) -> None:
+def main(trials: int = 200, first_seed: int = 10_000) -> None:
     seeds, rates = range(first_seed, first_seed + trials), [0.95, 0.9, 0.8]
     planted = [power(seeds, rate, length) for rate, length in product(rates, [2, 3])]
     for title, lines in {

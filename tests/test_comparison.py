@@ -97,6 +97,20 @@ def test_models_are_compared_on_the_images_that_both_scored(frame):
     assert gaps == pytest.approx({metric: new[metric] - old[metric] for metric in new}, abs=1e-6)
 
 
+def test_several_draws_of_the_folds_are_averaged(frame):
+    cohort = cohort_of_frame(
+        frame, score=["old", "new"], predicted="doctor", threshold=0.3, **TABLE
+    )
+    old, new, doctor = cohort.imported_predictions.values()
+    tables = {"redrawn": pd.concat([new.assign(draw=0), doctor.assign(draw=1)]), "old": old}
+    pairs = [("redrawn", "old")]
+    found = comparison.differences(cohort.bootstrap(), tables, pairs, cohort.subgroups)
+    cancers = frame[frame["dx"] == "mel"]
+    mean = ((cancers["new"] >= 0.3).mean() + (cancers["doctor"] == "mel").mean()) / 2
+    gap = found.one(group="all", metric="cancer_sensitivity")
+    assert gap.value == pytest.approx(mean - (cancers["old"] >= 0.3).mean())
+
+
 def test_a_pair_that_leaves_out_a_few_patients_is_not_published(frame):
     told = []
     cohort = cohort_of_frame(stacked(frame).query("who == 'old' or image > 1"), **LONG)

@@ -140,6 +140,12 @@ def test_a_slice_is_withheld_if_two_groups_less_the_slice_leave_few_patients():
     assert not isolates_few(np.c_[groups, patient < 60], patient)
 
 
+def test_a_slice_that_cuts_across_the_groups_of_a_small_cohort_is_not_withheld():
+    table = patients(count=70)
+    groups = pd.get_dummies(table[list(LEVELS)].assign(both=table["tone"] + table["sex"]))
+    assert not isolates_few(np.c_[groups, table["luck"] < 0.5], np.arange(70))
+
+
 def test_a_withheld_slice_keeps_a_blank_line():
     table = patients()
     table["device"] = np.where(table["site"] == "ear", "old", "new")

@@ -41,8 +41,8 @@ def isolates_few(design: np.ndarray, patient: np.ndarray) -> bool:
     """Whether, with the last of these rows x sets, a sum of sets may span one to four patients.
 
     It errs only towards yes. Rows that are in the same sets cannot be told apart, so such a sum
-    is zero wherever five patients are alike. And if one is left that spans four patients or fewer,
-    one of them has a leverage of at least a quarter.
+    is zero wherever five patients are alike. One that is left is its own projection on all that
+    are, so in its largest row the projection's weights on those few patients add up to 1 or more.
     """
     pattern, _ = pd.factorize(pd.Series(map(bytes, np.packbits(design, axis=1))))
     distinct = pd.DataFrame({"pattern": pattern, "patient": patient}).drop_duplicates()
@@ -53,8 +53,9 @@ def isolates_few(design: np.ndarray, patient: np.ndarray) -> bool:
     before, after = _sums_left(alike[:, :-1], apart[:, :-1]), _sums_left(alike, apart)
     if after.shape[1] == before.shape[1]:
         return False
-    leverage = np.bincount(rare["patient"], (after**2).sum(axis=1))
-    return bool(leverage.max() > 1 / (FEWEST_PATIENTS - 1) - 1e-9)
+    owner, _ = pd.factorize(rare["patient"])
+    weights = (np.bincount(owner, np.abs(after @ row)) for row in np.unique(after, axis=0))
+    return any(np.sort(each)[1 - FEWEST_PATIENTS :].sum() > 1 - 1e-9 for each in weights)
 
 
 def _sums_left(alike: np.ndarray, apart: np.ndarray) -> np.ndarray:
