@@ -146,6 +146,15 @@ def test_a_slice_that_cuts_across_the_groups_of_a_small_cohort_is_not_withheld()
     assert not isolates_few(np.c_[groups, table["luck"] < 0.5], np.arange(70))
 
 
+@pytest.mark.parametrize(("extra", "leaks"), [(0, False), (1, True), (4, True), (9, False)])
+def test_many_crossings_hide_no_leak_and_invent_none(extra, leaks):
+    levels = np.random.default_rng(0).integers(3, size=(8, 700))
+    cells = np.hstack([(3 * a + b)[:, None] == np.arange(9) for a, b in combinations(levels, 2)])
+    new = (levels[0] > 0) & (levels[5] == 1)
+    new[np.flatnonzero(~new)[:extra]] = True
+    assert isolates_few(np.c_[cells, new], np.arange(700)) == leaks
+
+
 def test_a_withheld_slice_keeps_a_blank_line():
     table = patients()
     table["device"] = np.where(table["site"] == "ear", "old", "new")

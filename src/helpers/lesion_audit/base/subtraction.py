@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -38,28 +39,33 @@ class Published:
 
 
 def isolates_few(design: np.ndarray, patient: np.ndarray) -> bool:
-    """Whether, with the last of these rows x sets, a sum of sets may span one to four patients.
+    """Whether the last of these rows x sets may be a sum of the others but for 1 to 4 patients.
 
-    It errs only towards yes. Rows that are in the same sets cannot be told apart, so such a sum
-    is zero wherever five patients are alike. One that is left is its own projection on all that
-    are, so in its largest row the projection's weights on those few patients add up to 1 or more.
+    Deal the patients into hands. Any four are in at most four hands, so all is well if the set is
+    still no such sum with any four hands left out. This errs only towards yes.
     """
-    pattern, _ = pd.factorize(pd.Series(map(bytes, np.packbits(design, axis=1))))
-    distinct = pd.DataFrame({"pattern": pattern, "patient": patient}).drop_duplicates()
-    common = distinct.groupby("pattern")["patient"].transform("size") >= FEWEST_PATIENTS
-    rare = distinct[~common]
-    alike = design[distinct[common].drop_duplicates("pattern").index].astype(float)
-    apart = design[rare.index].astype(float)
-    before, after = _sums_left(alike[:, :-1], apart[:, :-1]), _sums_left(alike, apart)
-    if after.shape[1] == before.shape[1]:
+    products = _products(design)
+    factors = np.linalg.lstsq(products[:-1, :-1], products[:-1, -1], rcond=1e-12)[0]
+    unexplained = np.bincount(patient, (design @ np.r_[factors, -1]) ** 2)
+    if unexplained.sum() < 1e-9:  # the reader has it already
         return False
-    owner, _ = pd.factorize(rare["patient"])
-    weights = (np.bincount(owner, np.abs(after @ row)) for row in np.unique(after, axis=0))
-    return any(np.sort(each)[1 - FEWEST_PATIENTS :].sum() > 1 - 1e-9 for each in weights)
+    turn = np.argsort(np.argsort(-unexplained, kind="stable"))[patient]
+
+    def safe_with(count: int) -> bool:
+        hands = [_products(design[turn % count == hand]) for hand in range(count)]
+        kept = combinations(hands, count - (FEWEST_PATIENTS - 1))
+        return not any(_last_is_a_sum(np.sum(some, axis=0)) for some in kept)
+
+    # More hands leave out fewer patients, but take longer.
+    return not (safe_with(FEWEST_PATIENTS) or safe_with(2 * FEWEST_PATIENTS))
 
 
-def _sums_left(alike: np.ndarray, apart: np.ndarray) -> np.ndarray:
-    """An orthonormal basis, on the rows `apart`, of the sums that are zero on the rows `alike`."""
-    sizes, sums = np.linalg.eigh(alike.T @ alike)
-    basis, sizes, _ = np.linalg.svd(apart @ sums[:, sizes < 1e-7], full_matrices=False)
-    return basis[:, sizes > 1e-6]
+def _products(design: np.ndarray) -> np.ndarray:
+    ones = design.astype(np.float32)  # in which counts are exact
+    return (ones.T @ ones).astype(float)
+
+
+def _last_is_a_sum(products: np.ndarray) -> bool:
+    others, shared = products[:-1, :-1], products[:-1, -1]
+    factors = np.linalg.solve(others + 1e-7 * np.eye(len(others)), shared)
+    return bool(products[-1, -1] - shared @ factors < 1e-2)

@@ -5,7 +5,7 @@ found = slices.search(predictions, conditions.of(cohort), cohort.malignant)
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ import pandas as pd
 from lesion_audit.base.privacy import FEWEST_PATIENTS, NOT_RECORDED
 from lesion_audit.base.subtraction import Published
 from lesion_audit.data import parsing
-from lesion_audit.data.cohort import MOST_CROSSED, Cohort
+from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.photo_properties import photo_properties
 
 TAILS = [0.1, 0.25, 0.5]  # a number is cut at these shares, from below and from above
@@ -102,16 +102,15 @@ def diagnoses_of(cohort: Cohort) -> pd.Series:
 
 
 def published_groups(cohort: Cohort) -> Published:
-    """Every group, class and crossing of two that the privacy rule lets some page show."""
+    """The groups and the crossings of any two, each whole and by class, if they may be shown."""
     rows, tell = cohort.rows, cohort.privacy.tell
-    quiet = replace(cohort.privacy, tell=lambda _: None)
-    attributes = [*(column for _, column in cohort.subgroups.items()), diagnoses_of(cohort)]
-    attributes.append(rows["label"])
-    codes = [pd.Series(pd.factorize(column)[0], rows.index) for column in attributes]
-    sets = []
+    quiet, sets = replace(cohort.privacy, tell=lambda _: None), []
     if tell:
-        pairs = [first * (second.max() + 1) + second for first, second in combinations(codes, 2)]
-        for cell in [*codes, *(pair for pair in pairs if pair.nunique() <= 4 * MOST_CROSSED)]:
-            if quiet.allows(rows["patient_id"], cell, rows["cancer"]):
-                sets += [cell == value for value in cell.unique()]
-    return Published(rows, sets, tell)
+        groups = cohort.subgroups.join(cohort.crossed(list(combinations(cohort.subgroups, 2))))
+        attributes = [rows["cancer"], *(column for _, column in groups.items())]
+        for columns in product(attributes, [rows["cancer"], rows["label"], diagnoses_of(cohort)]):
+            if quiet.allows(rows["patient_id"], rows["cancer"], *columns):
+                cell = rows.groupby(list(columns), observed=True).ngroup()
+                sets += [cell == number for number in cell.unique()]
+    distinct = {np.packbits(each).tobytes(): each for each in sets}
+    return Published(rows, list(distinct.values()), tell)
