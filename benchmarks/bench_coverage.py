@@ -187,18 +187,19 @@ def markdown(table: pd.DataFrame) -> str:
 
 def main(trials: int = TRIALS, seed: int = SEED) -> None:
     cases = {f"{name}, {n:,}": (world, n) for name, world in WORLDS.items() for n in SIZES}
-    found = pd.concat(
-        {name: coverage(*case, trials, seed) for name, case in cases.items()}, names=["case", None]
-    )
-    held = found.groupby(["figure", "metric", "class", "case"], sort=False)["held"]
-    percent = (100 * held.mean()).unstack("case", sort=False)[list(cases)]
+    found = {name: coverage(*case, trials, seed) for name, case in cases.items()}
+    shares = {
+        name: rows.groupby(["figure", "metric", "class"], sort=False)["held"].mean()
+        for name, rows in found.items()
+    }
+    percent = 100 * pd.concat(shares, axis=1, sort=False)
     summary = {
         "mean": percent.mean(),
         "lowest": percent.min(),
         "highest": percent.max(),
-        f"under {TARGET}": 100 * (percent < TARGET).sum() / percent.count(),
-        "over 99": 100 * (percent > 99).sum() / percent.count(),
-        "without an interval": 100 * found["held"].isna().groupby("case").mean(),
+        f"share under {TARGET}": 100 * (percent < TARGET).sum() / percent.count(),
+        "share over 99": 100 * (percent > 99).sum() / percent.count(),
+        "without an interval": {name: 100 * t["held"].isna().mean() for name, t in found.items()},
         "families with a false alarm": {
             name: 100 * false_alarms(*case, trials, seed) for name, case in cases.items()
         },
