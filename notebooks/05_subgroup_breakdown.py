@@ -38,7 +38,7 @@ study = "demo"
 crossings: list[kinds.Pair] = []  # if empty, every pair of attributes
 target_sensitivity: kinds.Fraction = 0.95  # for the operating point
 prevalence: kinds.Share = 0.05  # of cancer where the model would be used
-enough_patients: kinds.Whole = 30  # for an interval that can only come from resampling
+enough_patients: kinds.Whole = 30  # for the interval of a gap's size, or of its parts
 assumed_rates: dict[str, kinds.Share] = {}  # for sample sizes: by metric, or by cancer
 power: kinds.Share = 0.8
 photo_correlation: kinds.Fraction = 1.0  # of being called right, between one patient's photos
@@ -278,8 +278,7 @@ if has_scores and of_audited:
 #
 # This is the size of each gap under one model minus its size under a baseline, on the same
 # resamples. The baseline is the image model where there is one, and otherwise the audited model.
-# Such a figure has no formula for small samples, so it gets an interval only where both sides of
-# the gap have enough patients.
+# It gets an interval only where both sides of the gap have enough patients.
 
 
 # %%

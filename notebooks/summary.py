@@ -188,8 +188,8 @@ else:
 # - Rates are shares of images. *Cancer sensitivity* is the share of cancers called any cancer, and
 #   *cancer specificity* the share of other lesions called none. *Balanced accuracy* is the mean of
 #   the classes' recalls; *macro AUROC* is the mean of their areas under the ROC curve.
-# - Intervals come from resampling whole patients, or the unit that stands in for them. With few
-#   cases, score intervals (Wilson's, Newcombe's) take their place.
+# - Intervals come from resampling whole patients, or the unit that stands in for them. Each
+#   resample gains one unseen patient, which widens the interval where cases are few.
 # - A *corrected* interval is widened so that all those in its figure or table hold at once, by the
 #   largest standardized deviation in each resample. Each page says which are corrected.
 #

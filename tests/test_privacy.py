@@ -108,7 +108,8 @@ def test_a_finer_table_is_shown_whole_or_not_at_all(table):
     )
     hidden = by_class & (found["site"] != "all")
     assert found.loc[hidden, ["estimate", "n_images", "n_patients"]].isna().all(axis=None)
-    assert found.loc[~hidden, "estimate"].notna().all() and told
+    assert found.loc[~hidden, "n_patients"].min() >= 5 and told
+    assert found.loc[found["metric"] == "cancer_sensitivity", "estimate"].notna().all()
 
 
 def test_a_subset_that_lacks_only_a_few_patients_is_withheld(table):

@@ -56,7 +56,7 @@ def _among(value: Any, choices: Iterable[str], what: str) -> str:
 def _metric(value: Any) -> str:
     from lesion_audit.stats.metrics import METRICS, PER_CLASS  # brings pandas and scipy
 
-    whole_table = [name for name in METRICS if name not in PER_CLASS]
+    whole_table = [name for name in METRICS if name not in PER_CLASS and "calibration" not in name]
     return _among(value, whole_table, "a metric of the whole table")
 
 

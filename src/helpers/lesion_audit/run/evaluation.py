@@ -13,7 +13,7 @@ from lesion_audit.data.cohort import Cohort
 from lesion_audit.run.frames import cohort_of_frame
 from lesion_audit.stats import comparison, slices
 from lesion_audit.stats.estimate_table import Estimates
-from lesion_audit.stats.metrics import BREAKDOWN, METRICS
+from lesion_audit.stats.metrics import BREAKDOWN, METRICS, matched_at
 
 
 def evaluate(
@@ -28,7 +28,7 @@ def evaluate(
     group is too small to show.
     """
     metrics = [metrics] if isinstance(metrics, str) else list(metrics)
-    require(metrics, METRICS, "metric")
+    require([name for name in metrics if not matched_at(name)], METRICS, "metric")
     cohort = _read(frame, options)
     bootstrap, tables = cohort.bootstrap(), cohort.imported_predictions
     by_group = bootstrap.evaluate(tables, metrics, by=cohort.subgroups)

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 ECE_BINS = 15
-BIAS_LEFT = 0.4  # standard errors of a bin, either way, until its gap stands clear of them
+BIAS_LEFT = 0.6  # standard errors of a bin, either way, until its gap stands clear of them
 SUREST = 1e-6  # a risk of exactly 0 or 1 has no logit
 MOST_STEPS = 50
 

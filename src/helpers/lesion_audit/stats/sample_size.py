@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom
+from scipy.stats import binom, norm
 
 from lesion_audit.stats.small_samples import Z95
 
@@ -10,14 +10,19 @@ MOST_CASES = 100_000
 
 
 def independent_cases(minimum: float, assumed: float, power: float) -> float:
-    """The fewest from which on Wilson's lower limit reaches the minimum with that power.
+    """The fewest from which on the mid-P lower limit reaches the minimum with that power.
 
     Exact power rises in a sawtooth, so a smaller study that happens to reach it does not count.
     """
-    cases = np.arange(1, MOST_CASES + 1)
-    least_hits = np.ceil(cases * minimum + Z95 * np.sqrt(cases * minimum * (1 - minimum)))
-    short = cases[binom.sf(least_hits - 1, cases, assumed) < power]
-    return np.nan if MOST_CASES in short else float(short.max(initial=0) + 1)
+    if (
+        assumed <= minimum
+        or (ample := 50 + (Z95 + norm.ppf(power)) ** 2 / (assumed - minimum) ** 2 / 2) > MOST_CASES
+    ):
+        return np.nan
+    cases = np.arange(1, int(ample))
+    hits = binom.isf(0.025, cases, minimum)
+    hits += binom.sf(hits, cases, minimum) + binom.pmf(hits, cases, minimum) / 2 > 0.025
+    return float(cases[binom.sf(hits - 1, cases, assumed) < power].max(initial=0) + 1)
 
 
 def patients_a_case(patients: pd.Series, correlation: float) -> float:
