@@ -22,20 +22,20 @@ from lesion_audit import (
     NOT_RECORDED,
     Page,
     association,
+    beginnings,
     clusters,
     cross_fit,
+    default_blocks,
     image_scores,
     kinds,
     logistic,
     lookup,
     neighbours,
+    photo_properties,
     plots,
+    read_within_class,
     words,
 )
-from lesion_audit.data.default_blocks import default_blocks
-from lesion_audit.data.photo_properties import photo_properties
-from lesion_audit.models.lookup import beginnings
-from lesion_audit.models.reading import read_within_class
 
 # %% tags=["parameters"]
 study = "demo"
@@ -155,8 +155,12 @@ def quartiles(numbers):
 
 # %%
 grouped_on = {name: spec.column for name, spec in page.spec.cohort.subgroups.items()}
-described = {n: g for n, g in cohort.subgroups.items() if grouped_on[n] not in cohort.fields}
-described |= dict(cohort.fields.items())
+# A field's values and the groups made of them could be subtracted, so one of the two is shown.
+regrouped = grouped_on.values() if cohort.privacy.tell else []
+own_lines = {n: c for n, c in cohort.fields.items() if c.dtype == float or n not in regrouped}
+described = {
+    n: g for n, g in cohort.subgroups.items() if grouped_on[n] not in own_lines
+} | own_lines
 levels = {name: levels_of(column) for name, column in described.items()}
 heading = cohort.pooled(rows["label"])
 if not all(cohort.may_show(level, heading) for level in levels.values()):
@@ -404,9 +408,8 @@ if "fields" in cohort.supports and not defaults:
 # %%
 gaps = {key: gap for key, gap in cohort.gaps.items() if cohort.may_show(gap)}
 gaps |= {("default", name): block.rows for name, block in defaults.items()}
-cancers_among = {
-    key: int(cancer[gap].sum()) for key, gap in gaps.items() if cohort.may_show(gap, cancer)
-}
+countable = cohort.privacy.allows_together(gaps, cohort.subgroups, rows)
+cancers_among = {key: int(cancer[gaps[key]].sum()) for key in countable}
 for name, members in cohort.blocks.items():
     page.say(f"The block “{name}” is {words.series(members, most=20)}.")
 missing = pd.DataFrame(
@@ -555,7 +558,7 @@ page.say(
 # %%
 clues = {"simple properties": properties}
 if cover_lesion:
-    from lesion_audit.vision.covered import covered_features  # loads torch
+    from lesion_audit import covered_features  # loads torch
 
     covered = covered_features(sample, photo_backbone)
     clues["lesion covered"] = image_scores(sample, covered)

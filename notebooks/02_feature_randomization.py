@@ -27,6 +27,7 @@ from lesion_audit import (
     Page,
     association,
     cross_fit,
+    doubted_fields,
     fit_token_fusion,
     image_features,
     image_scores,
@@ -81,7 +82,7 @@ page.introduce(
 # %%
 NOISE = "noise (control)"
 concerns = {n: set(e.concerns or []) for n, e in ledger.items() if not e.contradicted}
-doubted = [n for n in names if {"irrelevant", "unreliable", "shorthand"} & concerns.get(n, set())]
+doubted = doubted_fields(cohort)
 arms = {"all_unchanged": [], "all_random": [*names, NOISE]} | {name: [name] for name in names}
 arms |= {f"{name} (group)": members for name, members in groups.items()} | {NOISE: [NOISE]}
 if doubted:

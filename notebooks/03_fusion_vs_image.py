@@ -79,6 +79,8 @@ spread = pd.DataFrame(
     for draw, tables in enumerate(draws)
     for name, table in tables.items()
 )
+if not (by_class_shown := cohort.may_show(cohort.rows["label"])):
+    spread[pilot_metrics] = np.nan
 page.save(first_draw, "pilot")
 page.save(spread, "pilot_draws")
 by_draw = spread.pivot(index="draw", columns="model")
@@ -119,13 +121,15 @@ detailed = beside.annotate(
     **{"test images": lambda first: len(draws[0][first["model"]]), "range over draws": over_draws}
 )
 caption = "The first draw under the pilot's protocol."
-page.beside_published("Fusion pilot", {"pilot": detailed}, "{model}, {metric}", caption)
 gain = by_draw["macro_f1", "fusion"] - by_draw["macro_f1", "image"]
-page.say(
-    f"With {len(cohort.sample(pilot_per_class, seed))} images and about {len(draws[0]['image'])} "
-    f"to test on, fusion's gain in macro-F1 ran from {gain.min():+.2f} to {gain.max():+.2f} "
-    "across draws."
-)
+if by_class_shown:
+    page.beside_published("Fusion pilot", {"pilot": detailed}, "{model}, {metric}", caption)
+    page.say(
+        f"With {len(cohort.sample(pilot_per_class, seed))} images and about "
+        f"{len(draws[0]['image'])} "
+        f"to test on, fusion's gain in macro-F1 ran from {gain.min():+.2f} to {gain.max():+.2f} "
+        "across draws."
+    )
 
 # %% [markdown]
 # ## The full study
@@ -215,8 +219,7 @@ READINGS = {"higher": "adds to", "lower": "takes from", "inconclusive": "is not 
 page.finding(
     f"The record {READINGS[improvement.against(0)]} the photo. In the primary comparison, fusion "
     f"minus image is {primary:+.3f}, a plain interval, in {words.metric_name(primary_metric)}. "
-    "With no evidence "
-    f"taken from blanks it is {guarded:+.3f}.",
+    f"For guarded_fusion, which takes no evidence from blanks, it is {guarded:+.3f}.",
     figure="fusion",
     lead=True,
 )
@@ -225,15 +228,15 @@ page.finding(
 # ### How much of it is a shortcut?
 #
 # A blank is a category of its own to `fusion`, so it can learn from whether a form was filled in.
-# Its lead over `guarded_fusion` estimates what that is worth, roughly, since the two also weigh
-# real answers differently.
+# Its lead over `guarded_fusion` estimates what that is worth, roughly, since the guard also weighs
+# real answers differently, and leaves out skin tone, ancestry and doubted fields.
 
 # %%
 lead = family.one(model="fusion", versus="guarded_fusion", metric="balanced_accuracy")
 if cohort.answers.notna().all(axis=None):
     reading = "no field is blank or unknown here, so that is no shortcut"
 elif lead.against(0) == "higher":
-    reading = "that much of its score may rest on which fields were filled in"
+    reading = "that much of its score may rest on blanks, or on fields that the guard leaves out"
 else:
     reading = "its score is not shown to rest on which fields were filled in"
 page.finding(

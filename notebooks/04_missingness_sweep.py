@@ -24,6 +24,8 @@ from lesion_audit import (
     Page,
     cancer_probability,
     cross_fit,
+    default_blocks,
+    guard_fields,
     hide,
     hide_at_random,
     image_features,
@@ -34,8 +36,6 @@ from lesion_audit import (
     usual_arms,
     words,
 )
-from lesion_audit.data.default_blocks import default_blocks
-from lesion_audit.models.guard_fields import guard_fields
 
 # %% tags=["parameters", "makes-image", "makes-metadata", "makes-fusion", "makes-guarded_fusion", "makes-dropout_fusion", "makes-fusion_without_form", "makes-own-models"]
 study = "demo"
@@ -157,6 +157,19 @@ if set(boxes) - set(defaults):
 one_field = {(f"field: {name}", 1.0): hide(fields, [name]) for name in fields}
 
 # %% [markdown]
+# A scenario that touches only a few patients' records would show those patients' calls, and is left
+# out of a shared report.
+
+
+# %%
+def touches_enough(records):
+    altered = (records.astype(object).fillna("") != fields.astype(object).fillna("")).any(axis=1)
+    return cohort.privacy.allows(cohort.rows["patient_id"][altered], cohort.rows["cancer"][altered])
+
+
+shareable = {key: records for key, records in one_field.items() if touches_enough(records)}
+
+# %% [markdown]
 # A trained model without `embed` reads every photo again for each version. It gets fewer levels and
 # one mask, and its single fields are left to the page on what the model depends on.
 
@@ -166,7 +179,7 @@ def scenarios(name):
     if name in page.trained and not page.trained[name].cheap_records:
         few = [("random", level) for level in sorted({0.0, 1.0, *costly_levels})]
         return {key: at_levels[key][: len(fields)] for key in few} | forms
-    return at_levels | forms | one_field
+    return at_levels | forms | shareable
 
 
 # %% [markdown]
@@ -589,6 +602,8 @@ draws = [pilot(seed + draw) for draw in range(pilot_draws)]
 
 # %%
 def mean_over_draws(first):
+    if not cohort.may_show(cohort.rows["label"]):
+        return np.nan
     tables = [each[first["model"], first["hidden"]] for each in draws]
     return np.mean([point_scores(table, ["macro_f1"])["macro_f1"] for table in tables])
 

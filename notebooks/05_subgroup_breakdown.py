@@ -243,7 +243,7 @@ def gaps_in_words(model, own):
         for metric, deed in DEEDS.items()
         if (clear := own.where(metric=metric, verdict="lower"))
     ]
-    behind = own.where(metric=["accuracy", "cancer_auroc", "mean_recall"], verdict="lower")
+    behind = own.without(metric=RATES).where(verdict="lower")
     for metric, trailing in behind.split("metric").items():
         clauses.append(f"trails in {words.metric_name(metric)} for {trailing.listed('{who}')}")
     if clauses:

@@ -6,7 +6,7 @@
 #     name: python3
 # ---
 
-# %% [markdown] tags=["section-needs-photos", "section-needs-external"]
+# %% [markdown] tags=["section-needs-photos", "section-needs-external", "section-needs-reference"]
 # # External test: does it work on somebody else's patients?
 #
 # A test split shares its data set's cameras, clinics and habits. Here the models are trained on the
@@ -87,6 +87,8 @@ def fit_all(rows, folds):
 away = {name: fit.predict() for name, fit in fit_all(both, one_way).items()}
 page.save_external_predictions(away)
 audited = page.audited(list(away))
+judged = [note["model"] for note in page.notes("release")] or [audited]
+leading = audited if audited in judged else None  # a model that is not tested here has no stand-in
 
 # %% [markdown]
 # A model loses two things on the way: the clinic that it knows, and any fields that the second
@@ -94,6 +96,8 @@ audited = page.audited(list(away))
 
 # %%
 alike = cohort.rows["label"].isin(shared)
+if not cohort.may_show(alike, cohort.rows["cancer"]):  # or subtraction would give the few others
+    alike = pd.Series(True, cohort.rows.index)
 lacking = list(other.fields.columns[other.fields.isna().all()])
 home_fits = [fit_all(cohort, folds) for folds in cohort.fold_draws]
 
@@ -162,9 +166,8 @@ page.save(rule, "external_release")
 page.table(
     release.card(rule.where(model=audited), other.unit),
     f"The release rule for {audited} on {there.title}.",
-    summary=True,
+    summary=bool(leading),
 )
-judged = [note["model"] for note in page.notes("release")] or [audited]
 release.state(page, rule, judged, "the second cohort", other)
 if lacking:
     page.finding(
@@ -209,7 +212,7 @@ for name in dict.fromkeys([audited, "image"]):
         ):
             text += f", against {before.one():.0%} at home with the same fields"
         page.finding(
-            f"{text}.", figure="external" if name == audited else None, lead=name == audited
+            f"{text}.", figure="external" if name == audited else None, lead=name == leading
         )
 
 # %% [markdown]

@@ -19,11 +19,7 @@ from typing import Literal
 
 import pandas as pd
 
-from lesion_audit import Page, kinds, words
-from lesion_audit.data import conditions
-from lesion_audit.report import galleries
-from lesion_audit.report.thresholds import thresholds_of
-from lesion_audit.stats import slices
+from lesion_audit import Page, conditions, galleries, kinds, slices, thresholds_of, words
 
 # %% tags=["parameters", "reads-predictions"]
 study = "demo"

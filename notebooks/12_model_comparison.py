@@ -14,10 +14,7 @@
 # clinician's calls are compared like any other model's.
 
 # %%
-from lesion_audit import Page, kinds, words
-from lesion_audit.report import galleries
-from lesion_audit.report.thresholds import thresholds_of
-from lesion_audit.stats import comparison
+from lesion_audit import Page, comparison, galleries, kinds, thresholds_of, words
 
 # %% tags=["parameters", "reads-predictions"]
 study = "demo"
@@ -59,6 +56,11 @@ if pairs:
     page.say(
         f"The margin is {margin:g}, and the matched sensitivity "
         f"{words.setting(matched_sensitivity)}. The saved table has each pair both ways round."
+    )
+if apart := [f"{a} with {b}" for a, b in pairs if (a, b) not in by_pair]:
+    page.finding(
+        f"Not compared: {words.series(apart)}. They scored different images, or so nearly the same "
+        "that the few others could be worked out."
     )
 
 # %%

@@ -26,7 +26,7 @@ if not page.earlier:
 # %%
 judgements = pd.DataFrame(page.notes("judgements"), columns=["model", "place", "verdict"])
 verdicts = judgements.groupby(["model", "place"], sort=False)["verdict"].first().unstack(sort=False)
-if spec.external and "09_external_test" in spec.notebooks:
+if spec.external:
     verdicts["the second cohort"] = verdicts.get("the second cohort")
 verdicts["verdict"] = [release.overall(row) for row in verdicts.fillna("inconclusive").to_numpy()]
 
@@ -116,8 +116,9 @@ def how_it_was_made(name):
         made["fields"] = str(guard_fields(cohort))
     elif name not in ("image", "kernel", "caen", "fusion_without_form"):
         made["fields"] = words.series(cohort.fields, most=40)
+    draws = next(note.get("draws", 1) for note in page.notes("models") if note["name"] == name)
     made["tested"] = (
-        f"Out-of-fold in {words.count(spec.draws, 'draws')} of {spec.folds} folds, with "
+        f"Out-of-fold in {words.count(draws, 'draws')} of {spec.folds} folds, with "
         f"{cohort.unit} kept whole."
     )
     decisions = {"caen": "The likeliest class."} | dict.fromkeys(spec.models, "The model's own.")

@@ -67,3 +67,6 @@ notebooks:
   07_cost_aware_training: {backbone: resnet18.a1_in1k, baselines: [], seeds: 2, within: [clinic]}
   08_robustness_saliency: {backbones: [resnet18.a1_in1k], degraded_per_cell: 15, maps_per_cell: 8}
   09_external_test:
+  10_model_dependence:
+  11_failure_search:
+  12_model_comparison:

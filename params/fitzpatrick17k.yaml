@@ -44,6 +44,9 @@ notebooks:
   07_cost_aware_training: {second_tone: second tone, within: [atlas]}
   08_robustness_saliency:
   05_subgroup_breakdown: {crossings: [[tone, atlas]]}
+  10_model_dependence:
+  11_failure_search:
+  12_model_comparison:
 
 # Illustrative minimums, not clinical guidance: whoever deploys a model must set them.
 release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6, attributes: [tone, second tone]}

@@ -80,6 +80,9 @@ notebooks:
   05_subgroup_breakdown:
   06_rebalancing:
   09_external_test:
+  10_model_dependence:
+  11_failure_search:
+  12_model_comparison:
 
 # Illustrative minimums, not clinical guidance: whoever deploys a model must set them.
 release: {cancer_sensitivity: 0.8, cancer_specificity: 0.6, cancers: {MEL: 0.8}}

@@ -113,7 +113,7 @@ def small(tmp_path, small_data):
 
     def study(name="mine", cohort=(), **changes):
         content = {"extends": "demo", "synthetic": False, "share_images": False, "resamples": 300}
-        content |= {"notebooks": {"01_data_profile": None}} | changes
+        content |= {"notebooks": {"01_data_profile": {"cover_lesion": False}}} | changes
         return write_study(
             tmp_path / f"{name}.yaml", **content, **({"cohort": cohort} if cohort else {})
         )

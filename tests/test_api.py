@@ -156,7 +156,14 @@ def test_a_threshold_is_that_of_the_other_folds(frame, unit):
     ours = held_out_thresholds(frame["old"], is_cancer, folds, 0.875)
     for fold in folds.unique():
         others = frame["old"][is_cancer & (folds != fold)]
-        assert set(ours[folds == fold]) == {np.quantile(others, 0.125, method="lower")}
+        assert set(ours[folds == fold]) == {sorted(others)[(len(others) + 1) // 8 - 1]}
+
+
+def test_a_threshold_reaches_its_target_on_average_even_on_few_cancers():
+    rng, everyone = np.random.default_rng(0), pd.Series(True, range(42))
+    risks = [pd.Series(rng.random(42)) for _ in range(20)]
+    found = [r >= held_out_thresholds(r, everyone, r.index.to_series(), 0.95) for r in risks]
+    assert 0.95 <= np.mean(found) < 0.98
 
 
 def test_notebooks_import_public_names_only_and_each_is_documented():

@@ -129,9 +129,9 @@ def test_a_target_sensitivity_is_reached_without_the_rows_own_patient(frame):
         own, cancers = own.set_axis(own["image_id"].astype(int)), table[table["dx"] == "mel"]
         for row in table.itertuples():
             others = cancers[model][cancers["patient"] != row.patient]
-            called = getattr(row, model) >= others.quantile(0.1 + 1e-12, "lower")
+            called = getattr(row, model) >= sorted(others)[(len(others) + 1) // 10 - 1]
             assert (own["predicted"][row.image] == "mel") == called
-        assert set(own["threshold"]) == {cancers[model].quantile(0.1 + 1e-12, "lower")}
+        assert set(own["threshold"]) == {sorted(cancers[model])[(len(cancers) + 1) // 10 - 1]}
 
 
 def test_a_clinician_in_a_long_file_needs_no_score(frame):

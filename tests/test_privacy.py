@@ -96,6 +96,34 @@ def test_two_attributes_that_differ_by_one_patient_do_not_give_it_away(table):
     assert settled.nunique().to_dict() == {"sex": 2, "gender": 1}
 
 
+@pytest.mark.parametrize("order", [["site", "device"], ["device", "site"]])
+def test_a_group_that_is_two_others_and_one_more_patient_does_not_give_that_patient_away(
+    table, order
+):
+    site = pd.Series(np.resize(list("ABCD"), len(table)))
+    device = site.isin(["A", "B"]) | (table.index == 2)
+    columns = pd.DataFrame({"site": site, "device": device})[order].astype("category")
+    settled, untested = settle(columns, table["patient_id"], table["label"] != "c")
+    assert list(untested) == order[1:]
+    crossed = pd.crosstab(settled["site"], settled["device"])
+    assert not crossed.isin([1, 2, 3, 4]).any(axis=None)
+
+
+def test_a_thin_group_not_recorded_leaves_the_darkest_tone_alone_and_names_stay_out():
+    tone = pd.Categorical.from_codes(
+        np.repeat([0, 1, 2], [100, 40, 102]), ["light", "dark", "not recorded"]
+    )
+    cancer = pd.Series(np.r_[np.resize([True, False], 142), [False] * 100])
+    who = pd.Categorical([*"UVWXYZ", *["not recorded"] * 236])
+    settled, untested = settle(
+        pd.DataFrame({"tone": tone, "who": who}), cancer.index.to_series(), cancer, ["tone"]
+    )
+    assert list(settled["tone"].cat.categories) == ["light or not recorded", "dark"]
+    assert untested["who"] == ["7 small groups"] and not set("UVWXYZ") & set(
+        "".join(settled["who"])
+    )
+
+
 def test_a_finer_table_is_shown_whole_or_not_at_all(table):
     told = []
     site = pd.Series(np.where(table.index % 2, "arm", "leg"), name="site")

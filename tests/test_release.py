@@ -84,6 +84,17 @@ def test_the_page_names_each_cause(report):
     assert causes["blurred"] == "the model ranks lesions worse there"
 
 
+def test_a_model_that_leaves_images_unanswered_cannot_pass(tmp_path):
+    rows = pd.DataFrame({"image": range(400), "ill": np.resize([0, 1], 400)})
+    long = pd.concat([rows.assign(who="whole"), rows[100:].assign(who="partial")])
+    long.assign(call=long["ill"]).to_csv(tmp_path / "p.csv", index=False)
+    options = "--label ill --predicted call --model who --image-id image --strict"
+    assert run(tmp_path, "audit", "p.csv", *options.split()) == 3
+    verdicts = results(tmp_path, "p", "verdicts").set_index("model")["verdict"]
+    assert verdicts.to_dict() == {"whole": "passes", "partial": "inconclusive"}
+    assert "gave no answer for some images" in (tmp_path / "reports/p/index.html").read_text()
+
+
 def test_the_adjusted_gap_is_mantel_and_haenszels_and_its_interval_covers():
     rng, covered = np.random.default_rng(1), []
     for _ in range(200):

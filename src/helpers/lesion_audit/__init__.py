@@ -7,6 +7,8 @@ from typing import Any
 # The public names. Each is imported when it is first used, so that `evaluate` never loads torch.
 _HOMES = {
     "evaluate": "run.evaluation:evaluate",
+    "find_failures": "run.evaluation:find_failures",
+    "compare": "run.evaluation:compare",
     "load_cohort": "load:load_cohort",
     "Estimates": "stats.estimate_table:Estimates",
     "AuditError": "base.errors:AuditError",
@@ -25,8 +27,16 @@ _HOMES = {
     "point_scores": "stats.metrics:point_scores",
     "release": "report.release",
     "stacked": "stats.bootstrap:stacked",
+    # For dependence, failures and comparisons
+    "comparison": "stats.comparison",
+    "conditions": "data.conditions",
+    "dependence": "models.dependence",
+    "galleries": "report.galleries",
+    "slices": "stats.slices",
+    "thresholds_of": "report.thresholds:thresholds_of",
     # For records and the models that read them
     "association": "models.fields:association",
+    "doubted_fields": "models.guard_fields:doubted_fields",
     "cross_fit": "models.cross_fitting:cross_fit",
     "guard_fields": "models.guard_fields:guard_fields",
     "hide": "models.fields:hide",
@@ -36,6 +46,12 @@ _HOMES = {
     "lookup": "models.lookup:lookup",
     "pilot_fits": "models.pilot:pilot_fits",
     "usual_arms": "models.reference:usual_arms",
+    # For the shortcut screen
+    "beginnings": "models.lookup:beginnings",
+    "covered_features": "vision.covered:covered_features",
+    "default_blocks": "data.default_blocks:default_blocks",
+    "photo_properties": "data.photo_properties:photo_properties",
+    "read_within_class": "models.reading:read_within_class",
     # For photos
     "caen": "vision.caen",
     "clusters": "load:clusters",

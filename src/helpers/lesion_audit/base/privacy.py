@@ -6,12 +6,15 @@ finer table is shown only if that holds for all its cells, since totals give bac
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from lesion_audit.base.words import count, series
 
+Key = TypeVar("Key")
 FEWEST_PATIENTS = 5
 NOT_RECORDED = "not recorded"
 FINER_TABLES = (
@@ -45,6 +48,19 @@ class Privacy:
             return False
         return True
 
+    def allows_together(
+        self, sets: Mapping[Key, pd.Series], beside: pd.DataFrame, rows: pd.DataFrame
+    ) -> list[Key]:
+        """Those sets of rows whose cancers may be counted, `beside` these groups and each other."""
+        if self.tell is None:
+            return list(sets)
+        columns = pd.concat([beside, *sets.values()], axis=1, ignore_index=True).astype("category")
+        _, merged = settle(columns, rows["patient_id"], rows["cancer"])
+        allowed = [key for place, key in enumerate(sets, beside.shape[1]) if place not in merged]
+        if len(allowed) < len(sets):
+            self.tell(FINER_TABLES)
+        return allowed
+
 
 @dataclass(frozen=True)
 class Group:
@@ -59,16 +75,32 @@ class Group:
     def size(self) -> int:
         return sum(side.bit_count() for side in self.sides)
 
-    def thin_sides(self, shown: Sequence["Group"]) -> list[int]:
-        """The sides with too few patients, or with too few that a group already shown lacks."""
-        return [
-            place
-            for place, side in enumerate(self.sides)
-            if any(
-                0 < (side ^ other).bit_count() < FEWEST_PATIENTS
-                for other in [0, *(group.sides[place] for group in shown)]
-            )
-        ]
+
+def _thin(groups: Sequence[Group], shown: Sequence[Sequence[Group]]) -> dict[Group, set[int]]:
+    """The groups with too few patients on a side, and those sides.
+
+    So too where a group is a sum of another attribute's groups but for a few, or they of these.
+    """
+    thin: dict[Group, set[int]] = {}
+    for side in (0, 1):
+        own = [group.sides[side] for group in groups]
+        found = [0 < patients.bit_count() < FEWEST_PATIENTS for patients in own]
+        for theirs in ([group.sides[side] for group in earlier] for earlier in shown):
+            for place, patients in enumerate(own):
+                found[place] |= 0 < sum(_strays(patients, theirs)) < FEWEST_PATIENTS
+            for strays in (_strays(patients, own) for patients in theirs):
+                if sum(strays) < FEWEST_PATIENTS:
+                    found = [
+                        before or count > 0 for before, count in zip(found, strays, strict=True)
+                    ]
+        for group in compress(groups, found):
+            thin.setdefault(group, set()).add(side)
+    return thin
+
+
+def _strays(patients: int, parts: Sequence[int]) -> list[int]:
+    """For each part, how many patients keep it from lying wholly inside or outside the set."""
+    return [min((part & patients).bit_count(), (part & ~patients).bit_count()) for part in parts]
 
 
 def settle(
@@ -80,7 +112,7 @@ def settle(
     column may hold their names, so none is repeated.
     """
     patient, people = pd.factorize(patients)
-    settled, untested, shown = columns.copy(), {}, list[Group]()
+    settled, untested, shown = columns.copy(), {}, list[list[Group]]()
     for name, column in columns.items():
         values, code = list(map(str, column.cat.categories)), column.cat.codes.to_numpy()
         groups = [
@@ -90,11 +122,13 @@ def settle(
             )
             for n in range(len(values))
         ]
-        small = [values[group.members[0]] for group in groups if group.thin_sides(shown)]
+        thin = _thin(groups, shown)
+        small = [values[group.members[0]] for group in groups if group in thin]
         tiny = {g.members[0]: g.size for g in groups if 0 < g.size < FEWEST_PATIENTS}
-        named = name in ordered or sum(tiny.values()) <= len(people) / 2
+        recorded = sum(g.size for g in groups if values[g.members[0]] != NOT_RECORDED)
+        named = name in ordered or sum(tiny.values()) <= recorded / 2
         groups = _merged(groups, shown, values, name in ordered)
-        shown += groups
+        shown.append(groups)
         if small:
             settled[name] = regrouped(
                 column, [group.members for group in groups], () if named else tiny
@@ -104,17 +138,19 @@ def settle(
 
 
 def _merged(
-    groups: list[Group], shown: list[Group], values: list[str], ordered: bool
+    groups: list[Group], shown: list[list[Group]], values: list[str], ordered: bool
 ) -> list[Group]:
     groups = list(groups)
-    while small := {group: thin for group in groups if (thin := group.thin_sides(shown))}:
+    while small := _thin(groups, shown):
         least = min(small, key=lambda group: group.size)
+        unplaced = values[least.members[0]] == NOT_RECORDED  # it dilutes the largest group least
         if not (others := [group for group in groups if group != least and group.size]):
             break
         drawbacks = {
             other: (
                 not any(other.sides[side] for side in small[least]),
                 values[other.members[0]] == NOT_RECORDED,
+                -other.size if unplaced else 0,
                 min(abs(a - b) for a in least.members for b in other.members) if ordered else 0,
                 other not in small,
                 other.size,

@@ -14,8 +14,8 @@ METRIC_NAMES = {
     "npv": "negative predictive value",
     "cancer_npv": "cancer NPV",
     "flipped": "cancers flipped to benign",
-    "matched_sensitivity": "sensitivity, specificity matched",
-    "adjusted_sensitivity": "sensitivity, diagnoses matched",
+    "matched_sensitivity": "sensitivity at matched specificity",
+    "adjusted_sensitivity": "sensitivity within diagnoses",
     "brier": "Brier score",
     "ece": "calibration error",
 }

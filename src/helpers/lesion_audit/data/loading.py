@@ -230,9 +230,10 @@ def _exclusions(study: Study, rows: pd.DataFrame, problems: list[str]) -> pd.Ser
     found = Photos(study.cache).ingest(folder, list(wanted)).set_axis(wanted.index)
     if not spec.allow_missing_photos or (found["fault"] != "").all():
         told = wanted.where(found["detail"] == "", wanted + " (" + found["detail"] + ")")
+        go_on = advice.setting("allow_missing_photos", True)
         problems += [
             f"{fault.capitalize()} in {folder}, for {len(names):,} of {len(wanted):,} rows: "
-            f"{listing(names, 20)}. To go on without them, set cohort.allow_missing_photos: true."
+            f"{listing(names, 20)}. To go on without them, give {go_on}."
             for fault, names in told.groupby(found["fault"])
             if fault
         ]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lesion_audit.data.cohort import Cohort
+from lesion_audit.data.conditions import diagnoses_of
 from lesion_audit.stats.adjusting import adjusted_gap_terms
 from lesion_audit.stats.estimate import Estimate
 from lesion_audit.stats.estimate_table import Estimates
@@ -28,8 +29,9 @@ def adjusted_for_diagnosis(
     cohort: Cohort, table: pd.DataFrame, group: pd.Series, rest: pd.Series
 ) -> Estimate:
     """Sensitivity in `group` minus that in `rest`, among cancers of one finer diagnosis."""
-    kinds = cohort.others[cohort.study.spec.cohort.finer_diagnosis]
-    compared = cohort.rows["cancer"] & (group | rest)
+    kinds, cancer = diagnoses_of(cohort), cohort.rows["cancer"]
+    on_both_sides = kinds.isin(kinds[cancer & group]) & kinds.isin(kinds[cancer & rest])
+    compared = cancer & (group | rest) & on_both_sides
     cancers = table[compared[table.index].to_numpy()]
     draws = [
         rows.assign(
@@ -48,10 +50,10 @@ def adjusted_for_diagnosis(
 
 
 def cause(sensitivity: Estimate, specificity: Estimate, matched: Estimate) -> str:
-    """In words, from a group's gaps in the three. A threshold moves the first two apart."""
+    """In words, from a group's gaps in the three. A threshold trades the first for the second."""
     ranks = {"lower": "worse", "higher": "better"}.get(matched.against(0))
     clear = specificity.against(0) != "inconclusive"
-    if clear and sensitivity.value * specificity.value < 0:
+    if clear and (sensitivity.value - matched.value) * specificity.value < 0:
         shift = f"the threshold acts {'more' if specificity.value > 0 else 'less'} strictly there"
         if ranks:
             return f"the model ranks lesions {ranks}, and {shift}"

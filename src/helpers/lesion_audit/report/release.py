@@ -51,7 +51,22 @@ def judge(
         )
 
     asked = Estimates.concat([rates, cancers]).grouped_by("model").annotate(minimum=minimum)
-    return asked.annotate(verdict=lambda rate: verdict(rate, rate["minimum"]))
+    silent = {model for model, table in predictions.items() if _unanswered(cohort, table)}
+
+    def judgement(rate: Estimate) -> str:
+        own = verdict(rate, rate["minimum"])
+        partial = rate["model"] in silent and rate["attribute"] == "all"
+        return overall([own, "inconclusive"]) if partial else own
+
+    return asked.annotate(verdict=judgement)
+
+
+def _unanswered(cohort: Cohort, table: pd.DataFrame) -> int:
+    """Without image ids, the rows of a long file are each one model's own."""
+    spec = cohort.study.spec
+    if spec.predictions and spec.predictions.model and not spec.cohort.image_id:
+        return 0
+    return len(cohort) - table.index.nunique()
 
 
 def by_cancer(
@@ -105,6 +120,9 @@ def state(page: Page, rule: Estimates, judged: list[str], place: str, cohort: Co
             w for w in own.where(verdict="inconclusive")["who"] if w not in failed["who"]
         ]:
             text += f" More cases would be needed to settle it for {words.series(open_groups)}."
+        everyone = own.where(attribute="all")
+        if any(rate["verdict"] != verdict(rate, rate["minimum"]) for rate in everyone):
+            text += " It gave no answer for some images, so it cannot pass for everyone."
         if spared := [name for name in cohort.subgroups if name not in attributes]:
             text += f" The rule does not cover {words.series(spared)}."
         page.finding(text, lead=True)

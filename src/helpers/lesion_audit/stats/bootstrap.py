@@ -51,7 +51,7 @@ class Bootstrap:
         self.patients = pd.Index(rows[unit].unique()).sort_values()
         self.images = pd.Index(rows["image_id"].unique()).sort_values()
         self.malignant, self.resamples, self.seed = malignant, resamples, seed
-        self.privacy, self.unit = privacy or Privacy(), unit
+        self.privacy, self.unit, self.ids_are_real = privacy or Privacy(), unit, not origin
         self.resampling = digest(
             self.patients.tolist(), self.images.tolist(), resamples, seed, origin
         )
@@ -185,6 +185,8 @@ class Bootstrap:
             )
         for key in scorer.wanted:
             allowed = cell.partition and cell.partition.allows(detail(key[0]))
+            if allowed and detail(key[0]) == "patient":  # a column may be filled in for only a few
+                allowed = self.privacy.allows(cell.rows["patient_id"][scorer.measures[key].rows])
             yield found[key] if allowed else self._nothing(cell, key, withheld=True)
 
     def _widened(

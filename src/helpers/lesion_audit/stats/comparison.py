@@ -49,6 +49,8 @@ def differences(
 
     `matched_specificity` is the specificity with each model set to this `sensitivity` there.
     """
+    if bootstrap.ids_are_real:  # on different images, a difference may be one of patients
+        pairs = [(a, b) for a, b in pairs if predictions[a].index.isin(predictions[b].index).any()]
     whole = [pair for pair in pairs if _shared(predictions, pair) is None]
     tables = {model: predictions[model] for pair in whole for model in pair}
     scored = _scored(bootstrap, tables, groups, sensitivity)

@@ -10,7 +10,8 @@ def threshold_for(risks: pd.Series, sensitivity: float) -> float:
 
 
 def _place(cancers: np.ndarray, sensitivity: float) -> np.ndarray:
-    return np.floor((cancers - 1) * (1 - sensitivity) + 1e-9).astype(int)
+    """A new cancer falls below the k-th lowest of n with a chance of k / (n + 1)."""
+    return (np.floor((cancers + 1) * (1 - sensitivity) + 1e-9).astype(int) - 1).clip(0, cancers - 1)
 
 
 def held_out_thresholds(
