@@ -3,8 +3,8 @@
     make bench [DATA=folder]        or        python benchmarks/run.py [intervals features ...]
 
 With DATA the photos are PAD-UFES-20's; without, the demo's. A peer that would take many minutes is
-timed on a part of the work and scaled up, and its row says so. Then come the simulations of coverage
-and of power.
+timed on a part of the work and scaled up, and its row says so.
+Then come the simulations of coverage and of power.
 """
 
 import sys

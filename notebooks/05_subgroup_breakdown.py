@@ -389,6 +389,8 @@ if any(part.defined for part in causes):
     trailing = of_audited.where(metric="mean_recall").filter(lambda gap: gap.value < 0)["who"]
     misleading = words.series(who for who in ahead if who in trailing)
     page.say(f"Ahead on accuracy but behind on mean recall, by point estimates: {misleading}.")
+else:
+    page.say("No group of this cohort has enough patients of each class to split its gap.")
 
 # %% [markdown]
 # ## A clinical operating point
@@ -410,7 +412,8 @@ if can_set_threshold:
     referred = calls.assign(predicted=np.where(risk >= thresholds, cohort.malignant[0], benign))
     at_point = bootstrap.evaluate({audited: referred}, RATES, by=groups)
 else:
-    page.say("Setting a threshold needs scores, and more patients with cancer and without.")
+    lacking = "more patients with cancer and without" if has_scores else "scores, not only calls"
+    page.say(f"An operating point and net benefit need {lacking}, so this section has no result.")
 
 # %% [markdown]
 # Predictive values depend on how common cancer is, so they are given by Bayes' rule for the stated

@@ -162,7 +162,7 @@ data_card = {
     "source": spec.credit or "Not stated.",
     "size": f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}",
     "left out": words.count(len(cohort.excluded), "rows"),
-    "classes": tally(cohort.pooled(cohort.rows["label"], len(cohort.classes))[rows.index]),
+    "classes": tally(cohort.pooled(cohort.rows.get("diagnosis", cohort.rows["label"]), 30)[rows.index]),
     "cancer": words.series(cohort.malignant),
 } | {attribute: tally(groups[rows.index]) for attribute, groups in cohort.subgroups.items()}
 page.table(
@@ -223,9 +223,9 @@ TOPICS = {  # each with the tables that would answer it
     "Partitions": "split_by_image cost_aware",
     "Model settings": "fusion cost_aware",
     "Class imbalance": "rebalancing cost_aware",
-    "Calibration": "reliability subgroups",
+    "Calibration": "reliability net_benefit",
     "Subgroups and fairness": "subgroups",
-    "Failures": "fusion_by_class degraded_photos confusion",
+    "Failures": "slices fusion_by_class degraded_photos confusion",
     "External test": "external",
 }
 checklist = [

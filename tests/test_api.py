@@ -178,3 +178,26 @@ def test_notebooks_import_public_names_only_and_each_is_documented():
             assert re.search(
                 r"\w[(.]\w?", inspect.getdoc(getattr(lesion_audit, name)).partition("\n")[2]
             ), name
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"dx": ["melanoma", "nevus", "Melanoma, in situ"]}, {}, "named after it"),
+        ({"dx": ["melanoma", "nevus", "inconclusive"]}, {}, "no diagnosis"),
+        ({"risk": [*np.linspace(0, 1, 20), -1]}, {"threshold": 0.5}, "filler for 'no score'"),
+        ({"age": [30, 50, 999]}, {"bins": {"age": [40]}}, "probably a filler"),
+        ({"age": [30, 50, -1]}, {"bins": {"age": [40]}}, "probably a filler"),
+        ({"DDI_file": [f"{n}.png" for n in range(30)]}, {}, "more than once"),
+    ],
+)
+def test_a_value_that_would_be_misread_is_refused(change, options, message):
+    columns = {"dx": ["melanoma", "not melanoma"], "risk": np.linspace(0, 1, 60)}
+
+    def read(columns, **options):
+        table = pd.DataFrame({name: np.resize(values, 60) for name, values in columns.items()})
+        return evaluate(table, label="dx", malignant="melanoma", score="risk", metrics="accuracy", **options)
+
+    assert read(columns).one().n_images == 60
+    with pytest.raises(AuditError, match=message):
+        read(columns | change, **options)

@@ -10,7 +10,7 @@ from lesion_audit.data.labels import read_label
 from lesion_audit.data.photos import identity
 from lesion_audit.data.schema import CohortSpec
 
-IMAGE_COLUMN = r"(?i)(image|img|photo|isic|file)[ _.-]?(id|name|path|file)?"
+IMAGE_COLUMN = r"(?i)(image|img|photo|isic|\w*file|path|md5)[ _.-]?(id|name|path|file|hash)?"
 MOST_KINDS = 12  # a column with more different values may be an id
 
 

@@ -15,6 +15,7 @@ from lesion_audit.data.splits import linked_groups
 from lesion_audit.stats.thresholds import held_out_thresholds, threshold_for
 
 CANCER, OTHER = "cancer", "not cancer"
+SIDES = {"malignant": CANCER, "benign": OTHER}
 
 
 def model_names(sheet: JoinedTable, spec: Imported | None) -> pd.Series:
@@ -236,7 +237,9 @@ def _scores(column: pd.Series, named: pd.Series, spec: Imported) -> pd.Series:
     """No score may be missing, but in a long file with decisions a model may have none at all."""
 
     def remedy(cells: pd.Series) -> str:
-        leaving = advice.excluding(cells.name, parsing.commonest(cells))
+        if len(listed := parsing.commonest(cells)) < cells.nunique():
+            return "Save the scores as plain numbers."
+        leaving = advice.excluding(cells.name, listed)
         return f"Fill in the scores, or leave these rows out with {leaving}."
 
     missing = column == ""
@@ -245,7 +248,12 @@ def _scores(column: pd.Series, named: pd.Series, spec: Imported) -> pd.Series:
         missing &= ~missing.groupby(named).transform("all")
     if len(empty := column[missing]):
         parsing.refuse_cells(empty, "a score is missing", remedy(empty))
-    return parsing.numbers(column, remedy)
+    scores = parsing.numbers(column, remedy)
+    beyond = scores.notna() & ~scores.between(0, 1)
+    if scores[beyond].nunique() == 1 and (scores[beyond] % 1 == 0).all() and scores.nunique() > 12:
+        fault = "the only value outside 0 to 1, and probably a filler for 'no score'"
+        parsing.refuse_cells(column[beyond], fault, remedy(column[beyond]))
+    return scores
 
 
 def _calls(column: pd.Series, classes: list[str]) -> pd.Series:
@@ -265,8 +273,10 @@ def _calls(column: pd.Series, classes: list[str]) -> pd.Series:
         and not calls.isin(classes).any()
     ):
         calls = parsing.booleans(column).map({"True": CANCER, "False": OTHER})
+    if not calls.isin(classes).any() and parsing.among(column, SIDES).all():
+        calls = parsing.canonicals(column).map(SIDES)
     if len(stray := column[~calls.isin([*classes, CANCER, OTHER])]):
-        example = advice.recoding(column.name, {parsing.commonest(stray)[0]: classes[0]})
+        example = advice.recoding(column.name, dict.fromkeys(parsing.commonest(stray), "CLASS"))
         parsing.refuse_cells(
             stray,
             f"neither yes or no, nor one of the labels {listing(classes)}",

@@ -129,7 +129,7 @@ class JoinedTable:
         """Reasons are published, so what may be an id is not spelled out."""
         most = min(max(len(self.cells) / 10, 6), MOST_KINDS)
         many = column in self._ids or self.cells[column].nunique() > most
-        return "among those listed in the study file" if many else listing(listed, 3)
+        return "among those listed" if many else listing(listed, 3)
 
     def read(self, readers: dict[str, Callable[[str], pd.Series]]) -> pd.DataFrame:
         """Run every reader, noting faults rather than stopping, so that all are told at once."""

@@ -1,5 +1,6 @@
 """Read each row's class, and refuse a label that may be a gap or a misspelt cancer."""
 
+import re
 from difflib import SequenceMatcher
 
 import pandas as pd
@@ -10,6 +11,7 @@ from lesion_audit.data.schema import CohortSpec
 
 MOST_CLASSES = 200
 UNSETTLED = {"indeterminate", "uncertain", "unsure", "pending", "tbd", "unlabeled", "unlabelled"}
+UNSETTLED |= {"inconclusive", "undetermined", "undiagnosed"}
 
 
 def read_label(table: pd.DataFrame, spec: CohortSpec) -> pd.Series:
@@ -73,10 +75,10 @@ def cancers(label: pd.Series, spec: CohortSpec) -> pd.Series:
             f"Leave such rows out with {advice.excluding(label.name, gaps)}, or count them as "
             f"not cancer with {advice.recoding(label.name, dict.fromkeys(gaps, 'other'))}.",
         )
-    if meant := {name: c for name in rest for c in spec.malignant if _misspells(name, c)}:
+    if meant := {name: c for name in rest for c in spec.malignant if _misspells(name, c) or _names(name, c)}:
         parsing.refuse_cells(
             label[label.isin(list(meant))],
-            f"spelled nearly like {listing(dict.fromkeys(meant.values()))}",
+            f"spelled nearly like {listing(dict.fromkeys(meant.values()))}, or named after it",
             f"If that is meant, give {advice.recoding(label.name, meant)}; if it is not cancer, "
             f"list every class with {advice.setting('classes', held)}.",
         )
@@ -87,6 +89,13 @@ def _may_be_a_gap(name: str, not_cancer: list[str]) -> bool:
     if name in ("-1", "-") and len(not_cancer) == 1:  # the other side of 1, or of +
         return False
     return name == "-1" or parsing.is_gap(name) or parsing.letters(name) in UNSETTLED
+
+
+def _names(name: str, cancer: str) -> bool:
+    """As "melanoma in situ" does, and "not melanoma" does not."""
+    ours, theirs = (" ".join(re.findall(r"[^\W\d_]+", text.casefold())) for text in (name, cancer))
+    denied = re.search(rf"\b(no|non|not|pre) {re.escape(theirs)}\b", ours)
+    return len(theirs) > 2 and ours != theirs and f" {theirs} " in f" {ours} " and not denied
 
 
 def _misspells(name: str, cancer: str) -> bool:

@@ -17,6 +17,7 @@ from lesion_audit.data import advice
 BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], "True") | dict.fromkeys(
     ["false", "f", "no", "n", "0"], "False"
 )
+FILLERS = [-999, -99, -9, -1, 999, 9999]  # for a number that is not known
 NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d{1,3})?"
 WHOLE_NUMBER = re.compile(r"([+-]?\d+)(?:\.0*|,0{1,2})")
 MISSING_WORDS = ["NA", "N/A", "NaN", "null"]
@@ -229,7 +230,11 @@ def banded(column: pd.Series, edges: list[float]) -> pd.Series:
     between = pairwise(edges)
     names = [f"under {edges[0]:g}", *(f"{a:g} to under {b:g}" for a, b in between)]
     names.append(f"{edges[-1]:g} and over")
-    return pd.cut(numbers(column), [-np.inf, *edges, np.inf], right=False, labels=names)
+    read = numbers(column)
+    rest = read[~read.isin(FILLERS)].dropna()
+    if len(rest) and len(fillers := column[((read < 0) & (rest.min() >= 0)) | (read.isin(FILLERS) & (read > 5 * rest.max()))]):
+        refuse_cells(fillers, "far from the other values, and probably a filler", _if_no_answer(fillers))
+    return pd.cut(read, [-np.inf, *edges, np.inf], right=False, labels=names)
 
 
 def grouped(column: pd.Series, groups: dict[str, list[str]], contains: bool) -> pd.Series:

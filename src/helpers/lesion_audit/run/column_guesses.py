@@ -143,7 +143,8 @@ def patient_columns(
         many = ids.nunique() > len(ids) / 10 and not ids.str.fullmatch(r"-?\d*[.,]\d+").any()
         likely = many and name not in ages and max(known.values(), default=1) > 0.3
         if constant or likely or name in meaning:
-            certain = bool(constant) and len(ids) > len(table) / 2
+            years = ids.str.fullmatch(r"19\d\d|20[0-2]\d").all()  # of birth, which fix the age
+            certain = bool(constant) and len(ids) > len(table) / 2 and not years
             found.append((not certain, ids.nunique(), PatientColumn(name, evidence, certain)))
     return [each[-1] for each in sorted(found, key=lambda each: each[:2])]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from lesion_audit.base.errors import AuditError, require
+from lesion_audit.base.errors import AuditError, listing, require
 from lesion_audit.data import conditions
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.run.frames import cohort_of_frame
@@ -87,6 +87,10 @@ def compare(
 def _read(frame: pd.DataFrame, options: dict[str, Any]) -> Cohort:
     cohort = cohort_of_frame(frame, **options)
     doubts = [f"Rows left out, {why}: {n:,}." for why, n in _unasked(cohort.excluded).items()]
+    if "diagnosis" in cohort.rows:
+        others = sorted(set(cohort.rows["diagnosis"][~cohort.rows["cancer"]]))
+        if len(others) > 1 and "classes" not in options:
+            doubts.append(f"Counted as not cancer: {listing(others, 30)}.")
     for doubt in [*doubts, *cohort.notes]:
         warnings.warn(doubt, stacklevel=3)
     return cohort
