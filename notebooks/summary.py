@@ -162,7 +162,9 @@ data_card = {
     "source": spec.credit or "Not stated.",
     "size": f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}",
     "left out": words.count(len(cohort.excluded), "rows"),
-    "classes": tally(cohort.pooled(cohort.rows.get("diagnosis", cohort.rows["label"]), 30)[rows.index]),
+    "classes": tally(
+        cohort.pooled(cohort.rows.get("diagnosis", cohort.rows["label"]), 30)[rows.index]
+    ),
     "cancer": words.series(cohort.malignant),
 } | {attribute: tally(groups[rows.index]) for attribute, groups in cohort.subgroups.items()}
 page.table(

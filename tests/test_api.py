@@ -196,7 +196,9 @@ def test_a_value_that_would_be_misread_is_refused(change, options, message):
 
     def read(columns, **options):
         table = pd.DataFrame({name: np.resize(values, 60) for name, values in columns.items()})
-        return evaluate(table, label="dx", malignant="melanoma", score="risk", metrics="accuracy", **options)
+        return evaluate(
+            table, label="dx", malignant="melanoma", score="risk", metrics="accuracy", **options
+        )
 
     assert read(columns).one().n_images == 60
     with pytest.raises(AuditError, match=message):

@@ -75,7 +75,9 @@ def cancers(label: pd.Series, spec: CohortSpec) -> pd.Series:
             f"Leave such rows out with {advice.excluding(label.name, gaps)}, or count them as "
             f"not cancer with {advice.recoding(label.name, dict.fromkeys(gaps, 'other'))}.",
         )
-    if meant := {name: c for name in rest for c in spec.malignant if _misspells(name, c) or _names(name, c)}:
+    if meant := {
+        name: c for name in rest for c in spec.malignant if _misspells(name, c) or _names(name, c)
+    }:
         parsing.refuse_cells(
             label[label.isin(list(meant))],
             f"spelled nearly like {listing(dict.fromkeys(meant.values()))}, or named after it",

@@ -129,7 +129,8 @@ def numbers(column: pd.Series, remedy: Callable[[pd.Series], str] | None = None)
 
 def _if_no_answer(cells: pd.Series) -> str:
     blanks = dict.fromkeys(commonest(cells), "")
-    return f"If it means no answer, give {advice.recoding(cells.name, blanks)}."
+    blanking = advice.recoding(cells.name, blanks)
+    return f"If it means no answer, give {blanking}. If not, recode it to a number."
 
 
 def refuse_dates_among_numbers(column: pd.Series) -> None:
@@ -232,8 +233,14 @@ def banded(column: pd.Series, edges: list[float]) -> pd.Series:
     names.append(f"{edges[-1]:g} and over")
     read = numbers(column)
     rest = read[~read.isin(FILLERS)].dropna()
-    if len(rest) and len(fillers := column[((read < 0) & (rest.min() >= 0)) | (read.isin(FILLERS) & (read > 5 * rest.max()))]):
-        refuse_cells(fillers, "far from the other values, and probably a filler", _if_no_answer(fillers))
+    if len(rest) and len(
+        fillers := column[
+            ((read < 0) & (rest.min() >= 0)) | (read.isin(FILLERS) & (read > 5 * rest.max()))
+        ]
+    ):
+        refuse_cells(
+            fillers, "far from the other values, and probably a filler", _if_no_answer(fillers)
+        )
     return pd.cut(read, [-np.inf, *edges, np.inf], right=False, labels=names)
 
 
