@@ -1,11 +1,56 @@
-import re
+"""The code in docs/your-model.md, run as it is printed."""
 
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
 from conftest import CHECKOUT, pick, results, run
+from PIL import Image
+
+from lesion_audit import Page
+
+
+def recipe(heading):
+    guide = (CHECKOUT / "docs" / "your-model.md").read_text()
+    return re.search(rf"# {heading}\n.*?```python\n(.*?)```", guide, re.S)[1]
+
+
+@pytest.mark.parametrize("heading", ["A timm checkpoint", "An ONNX file"])
+def test_a_recipe_gives_the_networks_own_scores_and_follows_its_weights(
+    tmp_path, small, monkeypatch, heading
+):
+    monkeypatch.chdir(tmp_path)
+    table = pd.read_csv("cohort.csv").groupby("diagnosis").head(2).sort_values("image")
+    table.to_csv("cohort.csv", index=False)
+    (tmp_path / "my_model.py").write_text(recipe(heading))
+    study = small(trained={"net": {"predict": "my_model:predict"}})
+    photos = [Image.open(f"photos/{name}.jpg") for name in table["image"]]
+    torch.manual_seed(0)
+    network = timm.create_model("resnet18", num_classes=2).eval()
+    network.fc.weight.data *= 10  # so that the photos' scores differ
+    if heading == "An ONNX file":
+        pytest.importorskip("onnxruntime")
+        pixels = np.stack([np.asarray(photo.resize((224, 224))) / 255 for photo in photos])
+        batch, file = torch.tensor(pixels).float().permute(0, 3, 1, 2), "model.onnx"
+        options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(network, (batch[:1],), file, **options)
+    else:
+        prepare = timm.data.create_transform(224, interpolation="bicubic", crop_pct=0.95)
+        batch, file = torch.stack([prepare(photo) for photo in photos]), "model.pt"
+        torch.save(network.state_dict(), file)
+    page = Page(str(study), "mine", {})
+    own = network(batch).softmax(1)[:, 1].detach()
+    assert np.allclose(page.predictions()["net"]["p_cancer"], own, rtol=0, atol=1e-6)
+    assert own.std() > 1e-4 and str(tmp_path / file) in page.cohort.probes["net"]["marks"]
 
 
 def test_the_documented_model_runs_beside_ours(tmp_path, small):
-    guide = (CHECKOUT / "docs" / "your-model.md").read_text()
-    (tmp_path / "my_model.py").write_text(re.search(r"```python\n(.*?)```", guide, re.S)[1])
+    (tmp_path / "my_model.py").write_text(recipe("An estimator to refit"))
     notebooks = {
         "03_fusion_vs_image": {"pilot_draws": 2},
         "04_missingness_sweep": {"pilot_draws": 1, "masks": 1, "shuffles": 1, "levels": [0.0, 1.0]},

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import run, write_study
+from conftest import results, run, write_study
 from PIL import Image
 
 from lesion_audit.base.errors import AuditError
@@ -189,18 +189,18 @@ def test_a_blank_that_the_model_cannot_take_leaves_its_rows_unanswered(tmp_path,
     assert model.predict(hide(model.fields, ["age"])).empty
 
 
-def test_an_interrupted_run_resumes_and_new_weights_start_it_again(tmp_path, study):
-    stops = "'stop' in os.environ and records['age'].sum() == int(os.environ['stop'])"
+def test_an_interrupted_run_resumes_and_new_weights_start_it_again(tmp_path, table, study):
+    stops = "__import__('pathlib').Path('stop').exists() and len(records) == 8"  # the last batch
     study(f"assert not ({stops}); return score(photos, records)")
-    model = opened(tmp_path)
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(AuditError, match="AssertionError"):
-        patch.setenv("stop", str(int(model.fields["age"][32:].sum())))
-        model.predict()
+    (tmp_path / "stop").touch()
+    with pytest.raises(AuditError, match="AssertionError"):
+        opened(tmp_path).predict()
+    (tmp_path / "stop").unlink()
     before = opened(tmp_path).predict()
     assert passes(tmp_path) == ROWS - 32
     (tmp_path / "weights.json").write_text("0.1")
     after = opened(tmp_path).predict()
-    assert np.allclose(before["p_cancer"] - after["p_cancer"], 0.002 * model.fields["age"])
+    assert np.allclose(before["p_cancer"] - after["p_cancer"], 0.002 * table["age"])
 
 
 def test_a_file_that_only_compiled_code_opens_is_watched(tmp_path, study):
@@ -227,7 +227,9 @@ def test_two_commands_reach_a_report_without_torch(tmp_path, table, study, monke
     said = subprocess.run([sys.executable, "-c", check], cwd=tmp_path, capture_output=True).stdout
     assert b"cancer from a score of 0.45 up" in said and not json.loads(said.splitlines()[-1])
 
-    assert run(tmp_path, "reports", "n.yaml", "--only", "05_subgroup_breakdown") == 0
+    assert run(tmp_path, "reports", "n.yaml") == 0
+    verdicts = results(tmp_path, "n", "dependence")["verdict"]
+    assert "negligible" not in set(verdicts) and len(verdicts)  # 40 rows cannot show that
     saved = pd.read_csv(tmp_path / "build/n/predictions/mine.csv")
     own = own_scores(tmp_path, table, monkeypatch)
     assert np.allclose(saved["p_cancer"], own, rtol=0, atol=1e-10)  # a CSV has ten digits

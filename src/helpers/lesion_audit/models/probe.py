@@ -93,8 +93,11 @@ class Watch:
             _add(self.written, details[1])
 
     def _called(self, frame: FrameType, *_: Any) -> None:
+        name, package = frame.f_code.co_name, str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in sys.stdlib_module_names and name not in ("__str__", "__fspath__"):
+            return  # to ask whether a file exists is not to read it
         source = frame.f_back.f_code.co_filename if frame.f_back else "<"
-        if "load" in frame.f_code.co_name or not source.startswith(("<", *LIBRARIES)):
+        if "load" in name or not source.startswith(("<", *LIBRARIES)):
             for value in list(frame.f_locals.values()):
                 _add(self.read, value)
 

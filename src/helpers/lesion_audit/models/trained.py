@@ -38,6 +38,8 @@ def with_trained(cohort: Cohort, afresh: bool = False) -> Cohort:
     study, notes, found = cohort.study, [], {}
     if not study.spec.trained:
         return cohort
+    if taken := set(study.spec.trained) & set(cohort.imported["model"]):
+        raise AuditError(f"trained: '{min(taken)}' is the name of a model in the table too.")
     rows = cohort.rows.index[np.unique(np.linspace(0, len(cohort) - 1, PROBED).astype(int))]
     records = Records(cohort).spelled(cohort.answers.loc[rows].fillna(usual_values(cohort)))
     files = list(cohort.photo_files["path"][rows]) if "photo" in cohort.rows else []

@@ -27,6 +27,7 @@ from lesion_audit.stats.bootstrap import stacked
 from lesion_audit.stats.drawing import STYLE
 from lesion_audit.stats.estimate import WITHHELD, Estimate
 from lesion_audit.stats.estimate_table import Estimates, worded
+from lesion_audit.vision.features import changed_features
 
 KEYS = ["image_id", "patient_id", "label", "predicted"]
 RARE_CLASS = (
@@ -103,8 +104,6 @@ class Page:
         name = self.audited([n for n in names if n != "kernel" or n in made] or names)
         if "photos" not in self.cohort.supports or name == "metadata":
             return {name: RefittedModel(self.cohort, name, None)}
-        from lesion_audit.vision.features import changed_features
-
         return {name: RefittedModel(self.cohort, name, partial(changed_features, self.cohort))}
 
     def _as_published(self, cohort: Cohort) -> Cohort:

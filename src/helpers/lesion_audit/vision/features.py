@@ -13,10 +13,9 @@ from lesion_audit.data import alterations
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.photos import Photos, with_change
 from lesion_audit.data.study import Study
-from lesion_audit.vision import backbones, describing, devices
-from lesion_audit.vision.describing import GRID
 from lesion_audit.vision.recipe import FEATURE_CODE
 
+GRID = 3  # as in describing.py, whose import would bring torch to a page that fits nothing
 SUMMARIES, REGIONS = slice(-GRID * GRID), slice(-GRID * GRID, None)
 FINAL_LAYER = slice(-GRID * GRID - 3, None)  # the last block's summaries, and the regions
 
@@ -26,6 +25,9 @@ def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> n
 
     regions = tokens(cohort.study, cohort.rows["photo"], "resnet18.a1_in1k", REGIONS)
     """
+    from lesion_audit.vision import backbones, describing, devices
+
+    assert GRID == describing.GRID
     device = devices.chosen_device()
     dtype = devices.best_dtype(device)
     network = backbones.load_backbone(backbone, study.weights.get(backbone))
