@@ -30,6 +30,7 @@ from common import COMMAND, DATA, Row
 from PIL import Image
 from planted_models import Plants
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.dummy import DummyClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression
@@ -109,7 +110,7 @@ def cpu_seconds(work: Callable[[], Any]) -> tuple[float, Any]:
 
 def photos_seen(root: Path) -> int:
     count = sum(map(int, (root / "photos.log").read_text().split()))
-    (root / "photos.log").unlink()
+    (root / "photos.log").write_text("")
     return count
 
 
@@ -140,7 +141,7 @@ def write_network(root: Path) -> tuple[Cohort, pd.DataFrame]:
 
 def rows(root: Path) -> Iterator[Row]:
     cohort, records = write_network(root)
-    paths, estimator = cohort.photo_files["path"], SimpleNamespace(fit=None)
+    paths, estimator = cohort.photo_files["path"], DummyClassifier()  # the scoring calls the model
 
     def agreement(scores: Callable[[pd.DataFrame], np.ndarray], some: pd.DataFrame) -> pd.Series:
         calls = scores(some) >= 0.5
@@ -167,7 +168,8 @@ def rows(root: Path) -> Iterator[Row]:
         )
     # The peer's ranking on every row, which the same features give without its 106 passes.
     features = image_features(cohort).to_numpy()
-    theirs = agreement(lambda shuffled: network["head"](features, shuffled), records).nlargest(5)
+    theirs = agreement(lambda shuffled: network["head"](features, shuffled), records)
+    theirs = theirs.sort_values(ascending=False)
     for name, label in [("split", "with `embed`"), ("whole", "without `embed`")]:
 
         def swaps(name: str = name) -> dict[str, Any]:
@@ -177,12 +179,13 @@ def rows(root: Path) -> Iterator[Row]:
 
         photos_seen(root)
         seconds, seen = cpu_seconds(swaps)
-        ours = pd.Series({key[2]: t["calls_changed"].mean() for key, t in seen.items()}).nlargest(5)
-        print(theirs.round(3).to_dict(), ours.round(3).to_dict(), file=sys.stderr)
+        ours = pd.Series({key[2]: t["calls_changed"].mean() for key, t in seen.items()})
+        ours = ours.sort_values(ascending=False)
+        print(theirs[:8].round(4).to_dict(), ours[:8].round(4).to_dict(), file=sys.stderr)
         yield (
             f"Swaps of {records.shape[1]} fields {label}, CPU time: "
             f"{photos_seen(root) / len(cohort):.1f} passes, and "
-            f"{len(ours.index.intersection(theirs.index))} of the peer's top five",
+            f"{len(ours.index[:5].intersection(theirs.index[:5]))} of the peer's top five",
             f"`permutation_importance`, 5 repeats (scaled from {PEER_PHOTOS} photos)",
             part * len(cohort) / PEER_PHOTOS,
             seconds,
@@ -251,7 +254,7 @@ def detection(root: Path) -> None:
         if model.fault:
             seen = found["seen"][place := ("m", *model.fault)]
             named.append(model.fault in depends)
-            way = found["direction"](seen) if named[-1] else ""
+            way = found["direction"](seen, depends if named[-1] else found["changes"])
             shown = f"{' '.join(model.fault)} | {seen['calls_changed'].mean():.0%} | "
             shown += f"{found['verdicts'][place]} | {way}"
         else:

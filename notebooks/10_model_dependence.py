@@ -81,8 +81,9 @@ def verdict(seen):
     # Where cancers are rare, a change could hide every one and still touch few calls.
     sides = seen.groupby("cancer")[["calls_changed", "control"]].mean()
     on_both = len(sides) == 2 and (sides["calls_changed"] - sides["control"] < tolerance).all()
-    small = found.value <= margin and found.high < tolerance and on_both
-    return "negligible" if small and catches_planted_fault(seen) else "inconclusive"
+    # Nor is it negligible to move no more calls than the control does, but all one way.
+    small = found.value <= margin and max(found.high, abs(seen["pull"].mean())) < tolerance
+    return "negligible" if small and on_both and catches_planted_fault(seen) else "inconclusive"
 
 
 # %% [markdown]
@@ -119,8 +120,8 @@ seen = {
 
 # %% [markdown]
 # A change may *pull* calls one way, or only unsettle them. The pull is the share of calls that
-# become cancer, less the share that cease to be; it is judged for the changes that the model
-# depends on, and corrected for their number.
+# become cancer, less the share that cease to be; it is corrected for the number of changes that
+# the model depends on, and among the rest, for all.
 
 
 # %%
@@ -128,10 +129,10 @@ verdicts = {place: verdict(table) for place, table in seen.items()}
 depended_on = [place for place in seen if verdicts[place] == "depends"]
 
 
-def direction(seen):
+def direction(seen, family):
     if seen["pull"].isna().mean() > margin:
         return "no answer"
-    pull = dependence.limits(seen, seen["pull"], 0.025 / len(depended_on))
+    pull = dependence.limits(seen, seen["pull"], 0.025 / len(family))
     ways = {"higher": "towards cancer", "lower": "away from cancer"}
     return ways.get(pull.against(0), "no clear direction")
 
@@ -142,7 +143,7 @@ def key(item):
 
 # %%
 RATES = ["sensitivity_change", "specificity_change"]
-directions = dict.fromkeys(seen, "") | {place: direction(seen[place]) for place in depended_on}
+directions = {p: direction(seen[p], depended_on if p in depended_on else changes) for p in seen}
 measured = dependence.effects(cohort, seen, ["calls_changed", "control", "pull", *RATES])
 beyond = measured.where(metric="calls_changed").filter(lambda item: item.defined)
 beyond = beyond.assign(metric="excess").map(
@@ -203,15 +204,23 @@ for name, ranking in ranked.items():
             f"leave the lesion as it is. The most calls change with {first}."
         )
     else:
-        unsettled = len(others.where(verdict="inconclusive"))
+        open_tests = len(others.where(verdict="inconclusive"))
         text = (
             f"The cancer calls of {name} are not shown to depend on any of {len(others)} changes "
-            f"that leave the lesion as it is; {unsettled} of those tests are inconclusive."
+            f"that leave the lesion as it is; {open_tests} of those tests are inconclusive."
         )
     page.finding(text, figure=figures[name], lead=True)
     for kind in ("blank", "default", "swap", "photo"):
         for item in depends.filter(lambda e, kind=kind: e["change"] == kind).largest(2):
             page.finding(consequence(item))
+    unsettled = others.where(
+        verdict="inconclusive", direction=["towards cancer", "away from cancer"]
+    )
+    if unsettled:
+        page.finding(
+            f"Some changes are not shown to move more of {name}'s calls than their control, but do "
+            f"pull them one way: {unsettled.listed('{what} ({estimate.value:.0%}, {direction})')}."
+        )
 
 # %% [markdown]
 # A model that cannot take a blank fails the first patient who leaves that box empty.
