@@ -24,7 +24,7 @@ lab: $(READY) | build/demo/predictions ## Open the notebooks in JupyterLab [DATA
 	DATA="$(DATA)" $(BIN)/jupyter lab notebooks $(if $(filter 0,$(shell id -u)),--allow-root)
 
 test: $(READY) ## Run the tests; those on real data need [DATA=]
-	DATA="$(DATA)" $(BIN)/pytest
+	DATA="$(DATA)" OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: $(READY) ## Run ruff and mypy, and check the direction of imports and the notebook pairs
 	$(BIN)/ruff check . && $(BIN)/ruff format --check . && $(BIN)/mypy

@@ -23,6 +23,15 @@ CHECKOUT = Path(__file__).parents[1]
 COMMAND = shutil.which("lesion-audit", path=Path(sys.executable).parent)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes each file, and all that need the built demo, so nothing is built twice."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("demo" if "built" in item.fixturenames else item.path.stem)
+        )
+
+
 def run(root, *arguments):
     """The command, in this process, from the folder `root`."""
     with contextlib.chdir(root):

@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import CHECKOUT, pick, results, run
+from conftest import CHECKOUT, pick, results, run, write_study
 from ruamel.yaml import YAML
 
 from lesion_audit.base.cache import tree_digest
@@ -18,6 +18,7 @@ from lesion_audit.load import load_cohort, load_external
 NEW = "new s.yaml --table cohort.csv --label diagnosis --malignant carcinoma,melanoma"
 PHOTOS = " --images photos --image-id image"
 QUICK = {
+    "01_data_profile": {"cover_lesion": False},
     "02_feature_randomization": {"seeds": 2, "epochs": 2},
     "03_fusion_vs_image": {"pilot_draws": 2},
     "04_missingness_sweep": {"pilot_draws": 1, "masks": 1, "shuffles": 1, "levels": [0.0, 1.0]},
@@ -27,6 +28,7 @@ QUICK = {
         "seeds": 1,
         "epochs": 1,
     },
+    "10_model_dependence": {"most_photos": 10, "shuffles": 1},
     "08_robustness_saliency": {
         "backbones": ["resnet18.a1_in1k"],
         "degraded_per_cell": 2,
@@ -43,7 +45,7 @@ def table(tmp_path, small):
 def run_everything(root):
     """Every notebook, whether or not the draft lists it, at its smallest."""
     study = YAML().load(root / "s.yaml")
-    names = sorted(path.stem for path in CHECKOUT.glob("notebooks/0*.py"))
+    names = sorted(path.stem for path in CHECKOUT.glob("notebooks/[01]*.py"))
     study |= {"notebooks": {n: QUICK.get(n) for n in names}, "backbones": ["resnet18.a1_in1k"]}
     YAML().dump(study | {"views": [{}], "resamples": 200, "folds": 3}, root / "s.yaml")
     return run(root, "reports", "s.yaml")
@@ -114,9 +116,14 @@ def test_the_wheel_carries_the_notebooks_and_runs_elsewhere(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     (folder := tmp_path / "étude 1").mkdir()
+    write_study(
+        folder / "quick.yaml",
+        extends="demo",
+        notebooks={"01_data_profile": {"cover_lesion": False}},
+    )
     program = "import sys, lesion_audit.run.cli as cli; print(cli.__file__); sys.exit(cli.main())"
     done = subprocess.run(
-        [sys.executable, "-c", program, "reports", "--only", "01_data_profile"],
+        [sys.executable, "-c", program, "reports", "quick.yaml"],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
         capture_output=True,
@@ -124,4 +131,4 @@ def test_the_wheel_carries_the_notebooks_and_runs_elsewhere(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(str(tmp_path / "site"))
-    assert (folder / "reports/demo/01_data_profile.html").exists()
+    assert (folder / "reports/quick/01_data_profile.html").exists()
