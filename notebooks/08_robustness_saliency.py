@@ -18,8 +18,16 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from lesion_audit import NOT_RECORDED, Estimates, Page, cancer_probability, kinds, plots, words
-from lesion_audit.data.photo_changes import GRID
+from lesion_audit import (
+    NOT_RECORDED,
+    Estimates,
+    Page,
+    cancer_probability,
+    dependence,
+    kinds,
+    plots,
+    words,
+)
 
 # %% tags=["parameters"]
 study = "demo"
@@ -87,7 +95,9 @@ worse = {
     for change, amounts in steps.items()
     for amount in amounts
 }
-squares = {("cell", number): f"cell={number}" for number in range(GRID**2)}  # for the maps below
+squares = {
+    ("cell", number): f"cell={number}" for number in range(dependence.GRID**2)
+}  # for the maps below
 sample = turn.index[turn < degraded_per_cell]
 
 
@@ -195,12 +205,14 @@ def falls_of(name):
 
 falls_by_square = {name: falls_of(name) for name in models}
 by_square = {
-    (name, *(1 + place for place in divmod(number, GRID))): cohort.rows.loc[fall.index].assign(
+    (name, *(1 + place for place in divmod(number, dependence.GRID))): cohort.rows.loc[
+        fall.index
+    ].assign(
         fall=fall[number],
-        hot=(fall.rank(axis=1, ascending=False) <= GRID)[number] & (fall[number] > 0.01),
+        hot=(fall.rank(axis=1, ascending=False) <= dependence.GRID)[number] & (fall[number] > 0.01),
     )
     for name, fall in falls_by_square.items()
-    for number in range(GRID**2)
+    for number in range(dependence.GRID**2)
 }
 side = cohort.rows["cancer"].map({True: "cancers", False: "other lesions"}).rename("side")
 occlusion = bootstrap.evaluate(by_square, ["fall", "hot"], ["model", "row", "column"], by=side)
@@ -226,13 +238,15 @@ for name in models:
 # %%
 CORNERS = {
     (1, 1): "top left",
-    (1, GRID): "top right",
-    (GRID, 1): "bottom left",
-    (GRID, GRID): "bottom right",
+    (1, dependence.GRID): "top right",
+    (dependence.GRID, 1): "bottom left",
+    (dependence.GRID, dependence.GRID): "bottom right",
 }
-hot_corners = occlusion.where(metric="hot", row=[1, GRID], column=[1, GRID]).without(side="all")
+hot_corners = occlusion.where(
+    metric="hot", row=[1, dependence.GRID], column=[1, dependence.GRID]
+).without(side="all")
 hot_corners = hot_corners.assign(corner=lambda e: CORNERS[e["row"], e["column"]])
-hot_corners = hot_corners.drop("row", "column").verdicts(1 / GRID)
+hot_corners = hot_corners.drop("row", "column").verdicts(1 / dependence.GRID)
 page.save(hot_corners, "occlusion_corners")
 for name in models:
     if drawn := hot_corners.where(model=name, verdict="higher"):
@@ -250,8 +264,12 @@ for name in models:
 for name, fall in falls_by_square.items():
     rows = turn.index.intersection(fall.index, sort=False)[:12]
     pictures = cohort.photos.pixels(cohort.rows["photo"][rows])
-    spread = np.arange(pictures.shape[1]) * GRID // pictures.shape[1]
-    grids = fall.loc[rows].to_numpy().reshape(-1, GRID, GRID)[:, spread][:, :, spread]
+    spread = np.arange(pictures.shape[1]) * dependence.GRID // pictures.shape[1]
+    grids = (
+        fall.loc[rows]
+        .to_numpy()
+        .reshape(-1, dependence.GRID, dependence.GRID)[:, spread][:, :, spread]
+    )
     figure = plots.photos(list(map(plots.under_map, pictures, grids)), cohort.rows["label"][rows])
     title = f"{name}: the squares that support its call"
     page.gallery(figure, f"occlusion_{name}", title, "Photos under their occlusion maps.")

@@ -21,8 +21,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from lesion_audit import NOT_RECORDED, Estimates, Page, kinds, plots, words
-from lesion_audit.models import dependence
+from lesion_audit import NOT_RECORDED, Estimates, Page, dependence, kinds, plots, words
 
 # %% tags=["parameters"]
 study = "demo"
@@ -83,7 +82,10 @@ def verdict(seen):
     on_both = len(sides) == 2 and (sides["calls_changed"] - sides["control"] < tolerance).all()
     # Nor is it negligible to move no more calls than the control does, but all one way.
     small = found.value <= margin and max(found.high, abs(seen["pull"].mean())) < tolerance
-    return "negligible" if small and on_both and catches_planted_fault(seen) else "inconclusive"
+    tested = (
+        small and on_both and all(catches_planted_fault(side) for _, side in seen.groupby("cancer"))
+    )
+    return "negligible" if tested else "inconclusive"
 
 
 # %% [markdown]
@@ -112,10 +114,17 @@ def examine(model):
     return {change: seen[change] for change in changes}
 
 
+def touches_enough(seen):
+    """A change to the inputs of only a few patients would show those patients' calls."""
+    altered = seen[seen["altered"] > 0]
+    return cohort.privacy.allows(altered["patient_id"], altered["cancer"])
+
+
 seen = {
     (name, *change): table
     for name, model in models.items()
     for change, table in examine(model).items()
+    if touches_enough(table)
 }
 
 # %% [markdown]
@@ -236,7 +245,8 @@ for name, model in models.items():
 # %% [markdown]
 # ## Every verdict
 #
-# `negligible` is only given where the same test, on the same rows, catches a planted fault.
+# `negligible` is only given where the same test, on the same rows, catches a planted fault
+# among the cancers and among the other lesions.
 # `inconclusive` is not evidence that a change is harmless. To depend on a symptom, or on the
 # lesion, is no fault: the reader must judge which of these a model ought to use.
 
@@ -258,6 +268,8 @@ for name, ranking in ranked.items():
 
 # %%
 for name, model in models.items():
+    if (name, "photo", "covered") not in seen:
+        continue
     covered = seen[name, "photo", "covered"].dropna(subset="pull")
     if covered["cancer"].nunique() == 2:
         both = {"covered": covered, "whole": model.predict().loc[covered.index]}
@@ -274,7 +286,7 @@ for name, model in models.items():
 # %%
 cancers = [f"p_{name}" for name in cohort.malignant]
 risk, pictures, titles = models[audited].predict()[cancers].sum(axis=1), [], []
-for target in [target for kind, target in changes if kind == "photo"]:
+for target in [target for name, kind, target in seen if (name, kind) == (audited, "photo")]:
     after = seen[audited, "photo", target][cancers].sum(axis=1, skipna=False)
     row = (after - risk[after.index]).abs().fillna(-1).idxmax()
     photo = cohort.rows["photo"][row]
@@ -282,7 +294,8 @@ for target in [target for kind, target in changes if kind == "photo"]:
     pictures += [pixels, np.asarray(dependence.changed(Image.fromarray(pixels), target, photo))]
     titles += [f"as taken: {risk[row]:.2f}", f"{target}: {words.number(after[row], '.2f')}"]
 title = f"The cancer score of {audited}, before and after each change"
-page.gallery(plots.photos(pictures, titles), "photo_changes", title, "Photos in pairs.")
+if pictures:
+    page.gallery(plots.photos(pictures, titles), "photo_changes", title, "Photos in pairs.")
 
 # %% [markdown] tags=["section-needs-tone"]
 # ## By skin tone

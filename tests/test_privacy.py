@@ -190,6 +190,17 @@ def test_the_profile_holds_no_name_and_no_small_count(tmp_path):
     assert pick(pd.read_csv(tmp_path / "build/s/tables/counts.csv"), count="rare")["found"] == 2
 
 
+def test_a_row_that_one_model_lacks_is_not_given_away_by_the_counts(tmp_path, table):
+    long = pd.concat([table.assign(who="old"), table[1:].assign(who="new")])
+    long[["image_id", "label", "predicted", "who"]].to_csv(tmp_path / "p.csv", index=False)
+    options = "--label label --malignant a,b --model who --image-id image_id"
+    assert run(tmp_path, "audit", "p.csv", *options.split()) == 0
+    everyone = {"group": "all", "metric": "accuracy"}
+    assert list(select(results(tmp_path, "p", "subgroups"), **everyone)["n_images"]) == [239, 239]
+    full = pd.read_csv(tmp_path / "build/p/tables/subgroups.csv")
+    assert sorted(select(full, **everyone)["n_images"]) == [239, 240]
+
+
 def test_being_public_is_never_inherited(tmp_path):
     assert load_study("pad-ufes-20", tmp_path).spec.public
     write_study(tmp_path / "mine.yaml", extends="pad-ufes-20", cohort={"table": "mine.csv"})

@@ -165,9 +165,9 @@ class Cohort:
         return list(present.drop(NOT_RECORDED, errors="ignore"))
 
     def crossed(self, pairs: Iterable[Sequence[str]] = ()) -> pd.DataFrame:
-        """Each row's group where two attributes cross: these pairs, or the first three's."""
+        """Each row's group where two attributes cross: these pairs, or every pair."""
         crossings = pd.DataFrame(index=self.rows.index)
-        for first, second in pairs or combinations(self.subgroups.columns[:3], 2):
+        for first, second in pairs or combinations(self.subgroups, 2):
             cells = self.subgroups.groupby([first, second], observed=True)
             if cells.ngroups <= MOST_CROSSED:
                 names = [f"{first} {a}{CROSSED}{second} {b}" for a, b in cells.size().index]
@@ -181,7 +181,7 @@ class Cohort:
         """A predictions table for each model that came with the cohort's table."""
         known = self.rows[["image_id", "patient_id", "label"]]
         return {
-            model: known.join(own.drop(columns="model"), how="inner")
+            model: known.join(own.drop(columns="model").dropna(axis=1, how="all"), how="inner")
             for model, own in self.imported.groupby("model", sort=False)
         }
 

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from lesion_audit.data.cohort import Cohort
-from lesion_audit.data.photo_changes import NAMED, changed
+from lesion_audit.data.photo_changes import GRID, NAMED, changed
 from lesion_audit.data.records import same_cells, usual_values
 from lesion_audit.stats.estimate import Estimate
 from lesion_audit.stats.estimate_table import Estimates
 from lesion_audit.stats.sequential import anytime_limits
 from lesion_audit.stats.small_samples import SHARE
 
-__all__ = ["changed", "changes", "effects", "limits", "rounds", "tried", "worded"]
+__all__ = ["GRID", "changed", "changes", "effects", "limits", "rounds", "tried", "worded"]
 
 Change = tuple[str, str]  # swap, blank, default or photo; and its target
 CONTROLS = ["mirror", "again"]

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from lesion_audit.base import words
 from lesion_audit.base.errors import AuditError, require
-from lesion_audit.base.privacy import merger_note
+from lesion_audit.base.privacy import FEWEST_PATIENTS, merger_note
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.study import available, load_study
 from lesion_audit.data.table_files import read_csv, write_csv
@@ -30,6 +30,10 @@ from lesion_audit.stats.estimate_table import Estimates, worded
 from lesion_audit.vision.features import changed_features
 
 KEYS = ["image_id", "patient_id", "label", "predicted"]
+FEW_UNSCORED = (
+    "A few patients whom some model did not score are left out for every model. The study's owner "
+    "has the tables with them."
+)
 RARE_CLASS = (
     "A class has under five patients, so results by class, balanced accuracy among them, are "
     "withheld. To show them, merge that class with another under cohort.recode in the study file."
@@ -110,13 +114,25 @@ class Page:
         """The privacy rule is applied here, before anything is computed. The owner sees all."""
         if not self._run or self._run.get("full"):
             return cohort
-        shared = cohort.for_sharing(self._withhold)
+        shared = self._scored_by_all(cohort).for_sharing(self._withhold)
         for attribute, small in shared.privacy.untested.items():
             merged = set(shared.subgroups[attribute]) - set(cohort.subgroups[attribute])
             self._mergers |= dict.fromkeys(merged, merger_note(attribute, small))
         if len(cohort.classes) > 2 and not shared.may_show(cohort.rows["label"]):
             self._withhold(RARE_CLASS)
         return shared
+
+    def _scored_by_all(self, cohort: Cohort) -> Cohort:
+        """Without the few rows that a model lacks, which two models' counts would give away."""
+        rows, lacking = cohort.rows, pd.Series(False, cohort.rows.index)
+        for _, own in cohort.imported.groupby("model"):
+            absent = ~rows.index.isin(own.index)
+            if 0 < rows["patient_id"][absent].nunique() < FEWEST_PATIENTS:
+                lacking |= absent
+        if cohort.study.spec.public or not lacking.any():
+            return cohort
+        self._withhold(FEW_UNSCORED)
+        return cohort.subset(~lacking)
 
     def _withhold(self, text: str) -> None:
         if {"text": text} not in self.step.notes("withheld"):
@@ -138,7 +154,7 @@ class Page:
         tables, rows = tables | self.cohort.imported_predictions, self.cohort.rows
         for step in self.earlier:
             for model in step.notes("models"):
-                if model["rows"] != self.cohort.rows_digest:
+                if not self._run and model["rows"] != self.cohort.rows_digest:
                     raise AuditError("The last build is of another cohort. Run `make reports`.")
                 folder = "draws" if every_draw and model.get("draws", 1) > 1 else ""
                 table = read_csv(

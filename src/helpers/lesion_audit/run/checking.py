@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from lesion_audit.base.errors import AuditError, listing, refuse, suggestion
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.loading import absent_data
@@ -228,7 +230,8 @@ def describe(cohort: Cohort) -> None:
         print(f"{name}: {'; '.join(f'{group} {count:,}' for group, count in counts)}")
     for model, own in cohort.imported.groupby("model", sort=False):
         called = own["predicted"].isin(cohort.malignant).sum()
-        print(f"Model {model}: calls {called:,} of {len(own):,} rows cancer, {_call_rule(cohort)}")
+        rule = _call_rule(cohort, own)
+        print(f"Model {model}: calls {called:,} of {len(own):,} rows cancer, {rule}")
     for model, found in cohort.probes.items():
         print(f"Model {model}: answers {len(found['answers'])} rows, {_answer_rule(cohort, model)}")
         for name, outcome in found["fatal_blanks"].items():
@@ -247,13 +250,13 @@ def _answer_rule(cohort: Cohort, model: str) -> str:
     return f"cancer where the cancers' probabilities add up to {threshold:g} or more"
 
 
-def _call_rule(cohort: Cohort) -> str:
+def _call_rule(cohort: Cohort, own: pd.DataFrame) -> str:
     given = cohort.study.spec.predictions
     assert given
+    if "threshold" in own and pd.notna(threshold := own["threshold"].iloc[0]):
+        if given.target_sensitivity:
+            return f"from a score near {threshold:g} up, set on the other patients' cancers"
+        return f"from a score of {threshold:g} up"
     if given.predicted:
         return f"as given in {listing(given.predicted)}"
-    names = cohort.imported["model"].unique()
-    one_a_model = all(any(str(name).endswith(score) for name in names) for score in given.score)
-    if given.threshold is None and len(given.score) > 1 and not one_a_model:
-        return f"by the highest of {listing(given.score)}"
-    return f"from a score of {0.5 if given.threshold is None else given.threshold:g} up"
+    return f"by the highest of {listing(given.score)}"
