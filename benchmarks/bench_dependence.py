@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -302,12 +302,12 @@ def example(root: Path) -> None:
     print(wide.sort_values("calls_changed", ascending=False).round(2).to_string())
 
 
-def main() -> None:
+def main(names: Sequence[str] = ()) -> None:
     parts = {"detection": detection, "footprint": footprint, "example": example}
-    for name in sys.argv[1:] or parts:
+    for name in names or parts:
         with tempfile.TemporaryDirectory() as root:
             parts[name](Path(root))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

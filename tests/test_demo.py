@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import pick, results, run, select
+from conftest import pick, results, run, select, write_study
 from sklearn import metrics as sk
 
 from lesion_audit.data import demo
@@ -200,13 +200,10 @@ def test_the_operating_point_reaches_its_target_on_unseen_rows(table):
     )
 
 
-def test_rebalancing_does_something_but_cannot_mend_photos_that_show_less(table):
+def test_rebalancing_cannot_mend_photos_that_show_less(table):
     scores = table("rebalancing")
     hard, easy = (select(scores, metric="balanced_accuracy", group=g) for g in ("V-VI", "I-II"))
     assert len(hard) == 8 and hard["high"].max() < easy["low"].min()
-    # Nevi are the commonest class, so every remedy must call more cancers than the untouched model.
-    found = select(scores, metric="cancer_sensitivity", group="all").set_index("model")["estimate"]
-    assert (found.drop("untouched") > found["untouched"]).all()
     rates = select(
         scores,
         metric=["cancer_sensitivity", "cancer_specificity"],
@@ -217,6 +214,22 @@ def test_rebalancing_does_something_but_cannot_mend_photos_that_show_less(table)
     assert agrees(
         table("rebalancing_changes"), change, model="reweight by class", metric="worst_group"
     )
+
+
+def test_every_remedy_finds_more_of_a_rare_cancer(tmp_path):
+    rng = np.random.default_rng(0)
+    ill = rng.random(600) < 0.1
+    rows = {"dx": np.where(ill, "mel", "nv"), "size": rng.normal(size=600) + ill}
+    pd.DataFrame(rows).assign(sex=rng.choice(["f", "m"], 600)).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    cohort = {"table": "t.csv", "label": "dx", "malignant": ["mel"], "fields": {"size": "number"}}
+    cohort["subgroups"] = {"sex": {"column": "sex"}}
+    content = {"cohort": cohort, "resamples": 200, "notebooks": {"06_rebalancing": None}}
+    assert run(tmp_path, "reports", write_study(tmp_path / "s.yaml", title="t", **content)) == 0
+    rates = select(results(tmp_path, "s", "rebalancing"), metric="cancer_sensitivity", group="all")
+    found = rates.set_index("model")["estimate"]
+    assert len(found) == 8 and (found.drop("untouched") > found["untouched"] + 0.4).all()
 
 
 def test_the_tone_study_finds_the_harder_tone(table, saved):
@@ -293,5 +306,5 @@ def test_the_external_test_counts_in_the_verdict(table):
     assert (
         verdicts.loc["fusion", "verdict"] == verdicts.loc["fusion", "the second cohort"] == "fails"
     )
-    assert verdicts.loc["caen", "the second cohort"] == "not tested"
+    assert list(verdicts.loc["dropout_fusion"][1:]) == ["not tested", "inconclusive"]
     assert np.all(verdicts["verdict"][verdicts["this cohort"] == "fails"] == "fails")

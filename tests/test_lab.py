@@ -17,6 +17,7 @@ LIGHTER = {
     "03_fusion_vs_image": {"pilot_draws": 2},
     "04_missingness_sweep": {"pilot_draws": 1, "masks": 1, "shuffles": 1, "levels": [0.0, 1.0]},
     "08_robustness_saliency": {"maps_per_cell": 1},
+    "10_model_dependence": {"most_photos": 100},
 }
 
 

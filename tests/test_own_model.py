@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from conftest import CHECKOUT, pick, results, run
+from conftest import CHECKOUT, pick, results, run, write_study
 from PIL import Image
 
-from lesion_audit import Page
+from lesion_audit import Page, cross_fit, load_cohort, usual_arms
+from lesion_audit.data.study import load_study
 
 
 def recipe(heading):
@@ -62,3 +63,21 @@ def test_the_documented_model_runs_beside_ours(tmp_path, small):
     )
     for name in ("missingness", "shortcut_test"):
         assert "forest" in set(results(tmp_path, "mine", name)["model"])
+
+
+def test_a_class_weighted_estimator_keeps_its_own_calls(tmp_path):
+    rng = np.random.default_rng(0)
+    ill = rng.random(400) < 0.1
+    pd.DataFrame({"dx": np.where(ill, "mel", "nv"), "size": rng.normal(size=400) + ill}).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    (tmp_path / "weighted.py").write_text(
+        "from sklearn.linear_model import LogisticRegression\n"
+        "def build(): return LogisticRegression(class_weight='balanced')"
+    )
+    given = {"table": "t.csv", "label": "dx", "malignant": ["mel"], "fields": {"size": "number"}}
+    content = {"title": "t", "cohort": given, "notebooks": {}, "models": {"own": "weighted:build"}}
+    cohort = load_cohort(load_study(str(write_study(tmp_path / "s.yaml", **content)), tmp_path))
+    table = cross_fit(cohort, *usual_arms(cohort, None, cohort.folds)["own"]).predict()
+    assert list(table["predicted"] == "mel") == list(table["p_mel"] > 0.5)
+    assert 0.25 < (table["predicted"] == "mel").mean() < 0.5
