@@ -193,7 +193,9 @@ def consequence(item):
         return f"With {item['what']}, {item['model']} gives no answer for some or all rows."
     text = f"With {item['what']}, {item:.0%} of {item['model']}'s calls change, "
     if item["direction"] == "no clear direction":
-        text += "with no clear pull either way, which may be instability alone."
+        # A swap moves as many values up as down, so its lack of a pull says nothing.
+        doubt = ", which may be instability alone" if item["change"] == "photo" else ""
+        text += f"with no clear pull either way{doubt}."
     else:
         text += f"with a pull {item['direction']}."
     if caught.defined and cleared.defined:
