@@ -38,6 +38,10 @@ def render(step: Step, steps: Sequence[Step], outdated: Collection[str], study: 
         + HtmlFormatter().get_style_defs(".highlight"),
     }
     html, numbers = exporter.from_notebook_node(notebook, {"page": page})[0], count(1)
+    # Sections take the anchors that Jupyter gives them, so one link serves in both places.
+    html = re.sub(
+        r"<h2>([\w ]+)</h2>", lambda m: f'<h2 id="{m[1].replace(" ", "-")}">{m[1]}</h2>', html
+    )
     return re.sub(
         '<p class="finding">', lambda _: f'<p class="finding" id="finding-{next(numbers)}">', html
     )

@@ -79,11 +79,9 @@ def cells(
             split = Partition(table, [groups], privacy, malignant)
             for group in [*groups.cat.categories, *privacy.untested.get(attribute, [])]:
                 place = dict(zip(names, [attribute, group][-len(names) :], strict=True))
-                rows = (
-                    groups.notna() & ~groups.isin([group, NOT_RECORDED])
-                    if rest
-                    else groups == group
-                )
+                rows = groups == group
+                if rest and rows.any():  # a group of nobody has no rest to be compared with
+                    rows = groups.notna() & ~groups.isin([group, NOT_RECORDED])
                 if group in groups.cat.categories:
                     yield Cell(keys | place, table[rows.to_numpy()], split)
                 elif not rest:
