@@ -118,7 +118,7 @@ class Page:
         for attribute, small in shared.privacy.untested.items():
             merged = set(shared.subgroups[attribute]) - set(cohort.subgroups[attribute])
             self._mergers |= dict.fromkeys(merged, merger_note(attribute, small))
-        if len(cohort.classes) > 2 and not shared.may_show(cohort.rows["label"]):
+        if len(cohort.classes) > 2 and not shared.may_show(shared.rows["label"]):
             self._withhold(RARE_CLASS)
         return shared
 

@@ -7,6 +7,7 @@ from scipy.stats import binom, norm
 from lesion_audit.stats.small_samples import Z95
 
 MOST_CASES = 100_000
+UNKNOWN_CLUSTERING = 0.2  # of the way to photos wholly alike; set by simulating the power
 
 
 def independent_cases(minimum: float, assumed: float, power: float) -> float:
@@ -28,4 +29,6 @@ def independent_cases(minimum: float, assumed: float, power: float) -> float:
 def patients_a_case(patients: pd.Series, correlation: float) -> float:
     """How many patients, with as many photos each as these, are worth one independent case."""
     photos = patients.value_counts().to_numpy(float)
+    # An interval has to estimate how alike a patient's photos are, which costs power.
+    correlation += UNKNOWN_CLUSTERING * (1 - correlation)
     return float((1 + correlation * (photos @ photos / photos.sum() - 1)) / photos.mean())
