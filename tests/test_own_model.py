@@ -51,12 +51,13 @@ def test_a_recipe_gives_the_networks_own_scores_and_follows_its_weights(
 
 
 def test_the_documented_model_runs_beside_ours(tmp_path, small):
-    (tmp_path / "my_model.py").write_text(recipe("An estimator to refit"))
+    # Its own name, since this process has already imported another test's `my_model`.
+    (tmp_path / "my_forest.py").write_text(recipe("An estimator to refit"))
     notebooks = {
         "03_fusion_vs_image": {"pilot_draws": 2},
         "04_missingness_sweep": {"pilot_draws": 1, "masks": 1, "shuffles": 1, "levels": [0.0, 1.0]},
     }
-    study = small(notebooks=notebooks, models={"forest": "my_model:build"}, folds=2)
+    study = small(notebooks=notebooks, models={"forest": "my_forest:build"}, folds=2)
     assert run(tmp_path, "reports", study) == 0
     assert (
         pick(results(tmp_path, "mine", "fusion"), model="forest", metric="macro_auroc")["low"] > 0.6
