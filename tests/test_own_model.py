@@ -13,6 +13,7 @@ from PIL import Image
 
 from lesion_audit import Page, cross_fit, load_cohort, usual_arms
 from lesion_audit.data.study import load_study
+from lesion_audit.models.reference import own_models
 
 
 def recipe(heading):
@@ -51,19 +52,37 @@ def test_a_recipe_gives_the_networks_own_scores_and_follows_its_weights(
 
 
 def test_the_documented_model_runs_beside_ours(tmp_path, small):
-    # Its own name, since this process has already imported another test's `my_model`.
-    (tmp_path / "my_forest.py").write_text(recipe("An estimator to refit"))
+    (tmp_path / "my_model.py").write_text(recipe("An estimator to refit"))
     notebooks = {
         "03_fusion_vs_image": {"pilot_draws": 2},
         "04_missingness_sweep": {"pilot_draws": 1, "masks": 1, "shuffles": 1, "levels": [0.0, 1.0]},
     }
-    study = small(notebooks=notebooks, models={"forest": "my_forest:build"}, folds=2)
+    study = small(notebooks=notebooks, models={"forest": "my_model:build"}, folds=2)
     assert run(tmp_path, "reports", study) == 0
     assert (
         pick(results(tmp_path, "mine", "fusion"), model="forest", metric="macro_auroc")["low"] > 0.6
     )
     for name in ("missingness", "shortcut_test"):
         assert "forest" in set(results(tmp_path, "mine", name)["model"])
+
+
+@pytest.mark.parametrize("module", ["my_model", "kit.model"])
+def test_studies_whose_modules_share_a_name_each_get_their_own(tmp_path, module):
+    def strength(folder):
+        cohort = {"table": "t.csv", "label": "dx", "malignant": ["mel"]}
+        content = {"title": "t", "cohort": cohort, "models": {"own": f"{module}:build"}}
+        file = write_study(tmp_path / folder / "s.yaml", notebooks={}, **content)
+        return own_models(load_study(str(file), tmp_path))["own"].C
+
+    for number, folder in enumerate([".", "a", "b"], 1):
+        file = tmp_path / folder / f"{module.replace('.', '/')}.py"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(
+            "from sklearn.linear_model import LogisticRegression\nfrom my_settings import C\n"
+            "def build(): return LogisticRegression(C=C)"
+        )
+        (tmp_path / folder / "my_settings.py").write_text(f"C = {number}")
+    assert [strength(folder) for folder in [".", "a", "b", "a", "."]] == [1, 2, 3, 2, 1]
 
 
 def test_a_class_weighted_estimator_keeps_its_own_calls(tmp_path):

@@ -1,9 +1,6 @@
 """Import a user's trained model, call it, and refuse an answer that cannot be read."""
 
-import importlib
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager, redirect_stdout
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +12,7 @@ import pandas as pd
 from lesion_audit.base.errors import AuditError, listing, suggestion
 from lesion_audit.data.parsing import canonical
 from lesion_audit.data.schema import Trained
+from lesion_audit.models import own_modules
 
 SCORE = "(cancer score)"  # the one column of a model that names no classes
 
@@ -31,7 +29,7 @@ class ModelRaised(AuditError):
 class Caller:
     name: str
     spec: Trained
-    root: Path  # the model runs here, so that it finds its weights as it does in the user's script
+    root: Path
     folders: tuple[Path, ...]  # where its module may be
     classes: tuple[str, ...]  # those that rows have
     declared: tuple[str, ...]  # and any that the study file lists
@@ -102,7 +100,7 @@ class Caller:
 
     def _call(self, source: str, *inputs: Any) -> Any:
         function = _functions(self)[source]
-        with self._at_home():
+        with own_modules.at_home(self.root):
             try:
                 return function(*inputs)
             except MemoryError:  # no fault of these rows
@@ -110,36 +108,11 @@ class Caller:
             except Exception as error:  # the user's code may raise anything
                 raise ModelRaised(f"trained.{self.name}: {source}", error) from error
 
-    @contextmanager
-    def _at_home(self) -> Iterator[None]:
-        with chdir(self.root), redirect_stdout(sys.stderr):  # pages leave out stderr
-            yield
-
 
 @cache
 def _functions(caller: Caller) -> dict[str, Callable[..., Any]]:
-    for stale in caller.modules:  # a kernel may hold them from before the weights changed
-        sys.modules.pop(stale, None)
-    importlib.invalidate_caches()
-    folders = list(map(str, caller.folders))
-    # Last, so that a file such as select.py shadows nothing; but before another study's.
-    others = [folder for folder in sys.path if folder in _searched and folder not in folders]
-    sys.path[:] = [folder for folder in sys.path if folder not in others]
-    added = [folder for folder in folders if folder not in sys.path]
-    sys.path += added
-    _searched.update(added)
-    functions = {}
-    for source in filter(None, [caller.spec.predict, caller.spec.embed]):
-        module, _, attribute = source.partition(":")
-        with caller._at_home():
-            try:
-                functions[source] = getattr(importlib.import_module(module), attribute)
-            except (Exception, SystemExit) as error:
-                cause = f"{type(error).__name__}: {error}"
-                raise AuditError(
-                    f"trained.{caller.name}: cannot import {source} ({cause})."
-                ) from error
-    return functions
-
-
-_searched: set[str] = set()
+    own_modules.forget(caller.modules)  # a kernel may hold them from before the weights changed
+    return {
+        source: own_modules.load(f"trained.{caller.name}", source, caller.folders, caller.root)
+        for source in filter(None, [caller.spec.predict, caller.spec.embed])
+    }

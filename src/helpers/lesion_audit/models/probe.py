@@ -1,6 +1,5 @@
 """Try a trained model on a few rows in a process of its own, and see which files it rests on."""
 
-import inspect
 import json
 import os
 import pickle
@@ -21,6 +20,7 @@ from lesion_audit.base.cache import PACKAGE, digest, file_digest, read_record
 from lesion_audit.base.errors import AuditError
 from lesion_audit.data.photos import original
 from lesion_audit.models.calling import Caller, ModelRaised
+from lesion_audit.models.own_modules import module_files
 
 SAME = 1e-4  # two answers that differ by less are one, but for a GPU's rounding
 SAME_ALONE = 0.02  # a batch of another size rounds differently, much so in half precision
@@ -121,9 +121,8 @@ def _add(files: set[str], value: Any) -> None:
 
 
 def _own_modules() -> list[str]:
-    specs = {n: inspect.getattr_static(m, "__spec__", None) for n, m in list(sys.modules.items())}
-    places = {n: spec.origin for n, spec in specs.items() if getattr(spec, "has_location", False)}
-    return [n for n, file in places.items() if not str(Path(file).resolve()).startswith(LIBRARIES)]
+    files = module_files()
+    return [name for name in files if not str(files[name].resolve()).startswith(LIBRARIES)]
 
 
 def _try(caller: Caller, files: Sequence[Path], records: pd.DataFrame) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """The estimators that several notebooks use, unfitted, and what each is given."""
 
-import importlib
-import sys
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -11,6 +9,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from lesion_audit.base.errors import AuditError
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.study import Study
+from lesion_audit.models import own_modules
 from lesion_audit.models.cross_fitting import Decision, Photo, image_scores
 from lesion_audit.models.fields import encoder
 from lesion_audit.models.guard import GuardedFusion
@@ -65,15 +64,9 @@ def usual_arms(
 
 def own_models(study: Study) -> dict[str, Any]:
     """The study file's `models`, each named as `module:function` and found beside that file."""
-    folders = (str(study.file.parent), str(study.root))
-    sys.path += [folder for folder in folders if folder not in sys.path]
     models = {}
     for name, path in study.spec.models.items():
-        module, _, attribute = path.partition(":")
-        try:
-            found = getattr(importlib.import_module(module), attribute)
-        except (ImportError, AttributeError) as error:
-            raise AuditError(f"models.{name}: cannot import {path} ({error}).") from error
+        found = own_modules.load(f"models.{name}", path, own_modules.folders(study), study.root)
         models[name] = found() if callable(found) else found
         if not hasattr(models[name], "predict_proba"):
             raise AuditError(f"models.{name}: {path} must give an estimator with predict_proba.")

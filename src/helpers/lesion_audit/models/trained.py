@@ -20,6 +20,7 @@ from lesion_audit.data.photo_changes import CODE, changed
 from lesion_audit.data.photos import original
 from lesion_audit.data.records import Records, usual_values
 from lesion_audit.models.calling import SCORE, Caller, ModelRaised
+from lesion_audit.models.own_modules import folders
 from lesion_audit.models.probe import probe
 
 PROBED = 4  # rows
@@ -83,9 +84,8 @@ def _two_sided(cohort: Cohort) -> Cohort:
 def _caller(cohort: Cohort, name: str) -> Caller:
     study, spec = cohort.study, cohort.study.spec.cohort
     held = sorted(set(cohort.rows.get("diagnosis", cohort.rows["label"])))
-    folders = (study.root / "notebooks", study.file.parent, study.root)
     classes = tuple(held), tuple(declared_classes(spec)), tuple(spec.malignant)
-    return Caller(name, study.spec.trained[name], study.root, folders, *classes)
+    return Caller(name, study.spec.trained[name], study.root, folders(study), *classes)
 
 
 def answers_file(cohort: Cohort, name: str) -> Path:

@@ -12,6 +12,7 @@ from lesion_audit.base.cache import DamagedCache
 from lesion_audit.base.errors import AuditError
 from lesion_audit.base.hardware import LOG_VARIABLE
 from lesion_audit.data.cohort import Cohort
+from lesion_audit.models.own_modules import folders
 from lesion_audit.report.steps import RUN_VARIABLE, Step
 from lesion_audit.run import own_code
 from lesion_audit.run.notebook_source import supported
@@ -44,7 +45,7 @@ def execute(
     hardware, imported = step.folder / "hardware.log", step.folder / "imported.json"
     hardware.touch()
     # The user's folders come last, so that a file such as select.py shadows nothing.
-    search = [str(folder) for folder in own_code.folders(study)]
+    search = [str(folder) for folder in folders(study)]
     first = f"__import__('sys').path.extend({search!r})"
     last = f"from {own_code.__name__} import list_imported; list_imported({str(imported)!r})"
     cell = nbformat.v4.new_code_cell

@@ -1,21 +1,15 @@
 """The user's own modules: where they are found, and which of them a result depends on."""
 
 import ast
-import inspect
 import json
 import os
 import site
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from lesion_audit.base.cache import PACKAGE, file_digest
 from lesion_audit.data.study import Study
-
-
-def folders(study: Study) -> list[Path]:
-    """Beside the notebooks first, as in JupyterLab."""
-    return [study.root / "notebooks", study.file.parent, study.root]
+from lesion_audit.models.own_modules import folders, module_files
 
 
 def reachable(study: Study, notebook: Path) -> list[str]:
@@ -65,9 +59,7 @@ def list_imported(target: str) -> None:
     """
     installed: list[str | Path] = [PACKAGE, Path(os.__file__).parent, *site.getsitepackages()]
     skipped = [Path(folder).resolve() for folder in [*installed, site.getusersitepackages()]]
-    # Asked for an attribute in the usual way, a lazy module would load.
-    specs = [inspect.getattr_static(each, "__spec__", None) for each in list(sys.modules.values())]
-    files = {Path(spec.origin).resolve() for spec in specs if getattr(spec, "has_location", False)}
+    files = {file.resolve() for file in module_files().values()}
     own = [str(f) for f in files if f.suffix == ".py" and set(skipped).isdisjoint(f.parents)]
     Path(target).write_text(json.dumps(sorted(own)))
 
