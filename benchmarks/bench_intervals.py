@@ -52,13 +52,14 @@ def aurocs(table: pd.DataFrame) -> Iterator[Row]:
         return [stats.bootstrap(pair, rank_auroc, **options).confidence_interval for pair in pairs]
 
     np.testing.assert_allclose(found["estimate"], [metrics.roc_auc_score(*pair) for pair in pairs])
+    allowed = np.full((len(SHARES), 2), 0.01)
+    allowed[-1, 0] = 0.03  # the peers' percentiles allow nothing for a rare class: ours reach lower
     for peer, work, scale in [
         (f"scikit-learn in a loop (scaled from {part:,})", loop, RESAMPLES / part),
         ("vectorized `scipy.stats.bootstrap`", vectorized, 1),
     ]:
         theirs, limits = timed(work)
-        # The peers' percentiles allow nothing for a rare class, so ours reach lower there.
-        np.testing.assert_allclose(found[["low", "high"]], limits, atol=0.03)
+        np.testing.assert_array_less(abs(found[["low", "high"]].to_numpy() - limits), allowed)
         yield "AUROC of six classes, 10,000 resamples", peer, theirs * scale, seconds
 
 

@@ -110,6 +110,18 @@ def test_an_external_cohort_may_be_one_hot_and_lose_a_cancer(tmp_path, small):
     assert found.to_dict() == marks.sum().to_dict() | {"melanoma": 0}
 
 
+def test_a_subset_keeps_the_imported_predictions_of_its_own_rows(tmp_path):
+    risk = np.linspace(0.01, 0.99, 12)
+    frame = pd.DataFrame({"id": range(12), "dx": ["mel", "nv"] * 6, "a": risk, "b": risk**2})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    given = {"table": "t.csv", "label": "dx", "malignant": ["mel"], "image_id": "id"}
+    content = {"title": "t", "cohort": given, "notebooks": {}, "predictions": {"score": ["a", "b"]}}
+    cohort = load_cohort(load_study(str(write_study(tmp_path / "s.yaml", **content)), tmp_path))
+    kept = cohort.subset(cohort.rows["cancer"]).imported
+    assert sorted(kept.query("model == 'a'")["p_mel"]) == pytest.approx(risk[::2])
+    assert len(kept) == 12
+
+
 def test_the_wheel_carries_the_notebooks_and_runs_elsewhere(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT], check=True)

@@ -261,7 +261,9 @@ class Cohort:
 
     def subset(self, keep: pd.Series | pd.Index) -> Self:
         """Some of the rows, under their old index, with folds of their own."""
-        return replace(self, **{name: getattr(self, name).loc[keep] for name in FRAMES})
+        frames = {name: getattr(self, name).loc[keep] for name in FRAMES}
+        imported = self.imported[self.imported.index.isin(frames["rows"].index)]
+        return replace(self, imported=imported, **frames)
 
     def sample(self, per_class: int, seed: int) -> Self:
         """At most `per_class` images of each class, drawn at random."""

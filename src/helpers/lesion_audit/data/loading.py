@@ -34,19 +34,40 @@ def absent_data(study: Study) -> str | None:
 
 
 def read_cohort(study: Study) -> Cohort:
-    spec, given = study.spec.cohort, study.spec.predictions
     if study.spec.synthetic:
         demo.ensure(study.folder)
     if not study.has_data:
         raise AuditError(f"{study.name}: {study.how_to_get_data()}")
-    sheet = JoinedTable.of_files(study.folder, spec, given.columns if given else [], not given)
-    return cohort_of_sheet(study, sheet)
+    return cohort_of_sheet(study, _sheet(study))
+
+
+def field_cells(cohort: Cohort) -> pd.DataFrame:
+    """The text from which each of the cohort's fields was read."""
+    spec, sheet = cohort.study.spec.cohort, _sheet(cohort.study)
+    needed = _needed(cohort.study, sheet)
+    sheet.narrow(spec)
+    names = _roles(sheet.cells, spec, needed)["image_id"]("image_id").drop_duplicates()
+    places = names.index[pd.Index(names).get_indexer(cohort.rows["image_id"])]
+    return sheet.cells.loc[places, list(spec.fields)].set_axis(cohort.rows.index)
+
+
+def _sheet(study: Study) -> JoinedTable:
+    spec, given = study.spec.cohort, study.spec.predictions
+    return JoinedTable.of_files(study.folder, spec, given.columns if given else [], not given)
+
+
+def _prediction_columns(study: Study, sheet: JoinedTable) -> list[str]:
+    given = study.spec.predictions
+    return [sheet.predictions_in(name) for name in given.columns] if given else []
+
+
+def _needed(study: Study, sheet: JoinedTable) -> list[str]:
+    return list(dict.fromkeys([*study.spec.cohort.columns, *_prediction_columns(study, sheet)]))
 
 
 def cohort_of_sheet(study: Study, sheet: JoinedTable) -> Cohort:
     spec, given = study.spec.cohort, study.spec.predictions
-    predictions = [sheet.predictions_in(name) for name in (given.columns if given else [])]
-    needed = list(dict.fromkeys([*spec.columns, *predictions]))
+    predictions, needed = _prediction_columns(study, sheet), _needed(study, sheet)
     filtered = sheet.narrow(spec)
     table = sheet.cells
 

@@ -5,14 +5,13 @@ import pandas as pd
 
 from lesion_audit.data import parsing
 from lesion_audit.data.cohort import Cohort
-from lesion_audit.data.joined_table import JoinedTable
-from lesion_audit.data.loading import _roles
+from lesion_audit.data.loading import field_cells
 
 
 class Records:
     def __init__(self, cohort: Cohort) -> None:
         self.fields, self.recorded, self._spellings = cohort.fields, cohort.fields.copy(), {}
-        cells = _cells(cohort)
+        cells = field_cells(cohort)
         for name in self.fields.select_dtypes("category"):
             text = cells[name].where(self.fields[name].notna())
             numerals = text.dropna().str.fullmatch(parsing.NUMBER).all()
@@ -53,14 +52,3 @@ def usual_values(cohort: Cohort) -> dict[str, object]:
         for name, column in cohort.answers.items()
         if column.notna().any()
     }
-
-
-def _cells(cohort: Cohort) -> pd.DataFrame:
-    spec, given = cohort.study.spec.cohort, cohort.study.spec.predictions
-    columns = given.columns if given else []
-    sheet = JoinedTable.of_files(cohort.study.folder, spec, columns, not given)
-    needed = list(dict.fromkeys([*spec.columns, *map(sheet.predictions_in, columns)]))
-    sheet.narrow(spec)
-    ids = _roles(sheet.cells, spec, needed)["image_id"]("image_id").drop_duplicates()
-    places = ids.index[pd.Index(ids).get_indexer(cohort.rows["image_id"])]
-    return sheet.cells.loc[places, list(spec.fields)].set_axis(cohort.rows.index)

@@ -24,7 +24,6 @@ def thresholds_of(cohort: Cohort) -> pd.DataFrame:
         if given.target_sensitivity:
             chosen = f"to find {words.setting(given.target_sensitivity)} of cancers"
         for model, own in cohort.imported.groupby("model", sort=False):
-            own = own[own.index.isin(cohort.rows.index)]  # a shared cohort may lack a few rows
             rows = cohort.rows.loc[own.index]
             # A threshold that was set on a few cancers is the score of one of them.
             hidden = given.target_sensitivity and not cohort.privacy.allows(
