@@ -36,30 +36,14 @@ READINGS = {
     "fails": "is not ready for release",
     "inconclusive": "is not shown to be ready for release",
 }
-ran, overall = [step.name for step in page.earlier], []
 for model in dict.fromkeys(note["model"] for note in page.notes("release")):
     page.verdict(model, verdicts["verdict"][model])
-    if verdicts.shape[1] > 2:
-        text = f"Counting both cohorts, {model} {READINGS[verdicts['verdict'][model]]}."
-        if untested := list(verdicts.columns[verdicts.loc[model].isna()]):
-            text += f" It was not tested on {words.series(untested)}."
-        overall.append((text, "index.html#The-verdicts"))
-recap.answer("May it be released?", overall + recap.leads(page, ran[::-1], release=True))
-
-# %%
-DEPENDS = [
-    "10_model_dependence",
-    "04_missingness_sweep",
-    "08_robustness_saliency",
-    "01_data_profile",
-]
-DEPENDS += ["02_feature_randomization", "03_fusion_vs_image"]
-FAILS = ["09_external_test", "11_failure_search", "07_cost_aware_training", "05_subgroup_breakdown"]
-recap.answer("What does it depend on?", recap.leads(page, DEPENDS))
-recap.answer("Whom does it fail?", recap.leads(page, FAILS))
-recap.answer(
-    "What else was found?", recap.leads(page, [n for n in ran if n not in DEPENDS + FAILS])
-)
+for key, question in {
+    "release": "May it be released?",
+    "depends": "What does it depend on?",
+    "fails": "Whom does it fail?",
+}.items():
+    recap.answer(question, recap.answers(page, key)[:3])
 
 # %% [markdown]
 # ## The verdicts
@@ -81,7 +65,7 @@ else:
 # ## One figure from each page
 
 # %%
-recap.main_figures(page)
+recap.main_figures(page, [])
 
 # %% [markdown]
 # ## Model card and data card

@@ -3,6 +3,7 @@ title: Synthetic demo
 credit: Drawn by lesion-audit from a fixed seed. No real patient is shown or described.
 synthetic: true
 public: true
+papers: true
 share_images: true
 backbones: [resnet18.a1_in1k]
 draws: 1 # to be quick; a real study rests on several draws of the folds

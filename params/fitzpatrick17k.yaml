@@ -3,6 +3,7 @@ credit: >-
   Fitzpatrick17k, by Groh et al. (2021); skin tones labelled by Scale AI and Centaur Labs; photos
   from DermaAmin and Atlas Dermatologico; CC BY-NC-SA 3.0.
 public: true
+papers: true
 draws: 10 # between single draws, its primary comparison differs by about 0.02
 backbones:
   - vit_small_patch16_224.augreg_in21k_ft_in1k

@@ -1,6 +1,7 @@
 title: PAD-UFES-20
 credit: PAD-UFES-20, by Pacheco et al. (2020), doi:10.17632/zr7vgbcyr2.1, CC BY 4.0.
 public: true
+papers: true
 backbones: [vit_small_patch16_224.augreg_in21k_ft_in1k]
 views: [{}, {rotation: 180, zoom: 1.6}] # the whole photo, and its centre upside down
 limits:

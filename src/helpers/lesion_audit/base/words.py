@@ -1,11 +1,14 @@
-"""Numbers and lists as they read in a sentence.
+"""Numbers, names and lists as they read in a sentence.
 
 words.series(["BCC", "MEL", "SCC"])  # 'BCC, MEL and SCC'
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from math import isnan
+from typing import Any
 
+CROSSED = " × "
 METRIC_NAMES = {
     "macro_f1": "macro-F1",
     "macro_auroc": "macro AUROC",
@@ -18,7 +21,46 @@ METRIC_NAMES = {
     "adjusted_sensitivity": "sensitivity within diagnoses",
     "brier": "Brier score",
     "ece": "calibration error",
+    "cancer_precision": "positive predictive value",
 }
+# The open page's names, as Matplotlib has one style: those of its study, then of the user's models.
+_names: dict[str, str] = {}
+_models: dict[str, str] = {}
+
+
+def use_names(names: Mapping[str, str], models: Mapping[str, str]) -> None:
+    for held, given in [(_names, names), (_models, models)]:
+        held.clear()
+        held.update(given)
+
+
+def named(code: object) -> str:
+    """A model, field, block, attribute or class, as a sentence calls it."""
+    return _names.get(str(code)) or _models.get(str(code), str(code))
+
+
+def names(codes: Iterable[object], empty: str = "none", most: int = 12) -> str:
+    return series(map(named, codes), empty, most)
+
+
+def label(text: Any) -> Any:
+    """As a table or an axis calls it. A number is left alone, as it may be a count."""
+    if not isinstance(text, str) or re.fullmatch(r"[-−\d.,]+", text):
+        return text
+    return _names[text].removeprefix("the ") if text in _names else text
+
+
+def who(attribute: str, group: str) -> str:
+    """A group, or the crossing of two."""
+    if CROSSED in attribute:
+        parts = zip(attribute.split(CROSSED), group.split(CROSSED), strict=False)
+        return CROSSED.join(who(of, part.removeprefix(f"{of} ")) for of, part in parts)
+    return _names.get(f"{attribute} {group}") or f"{label(attribute)} {group}"
+
+
+def sentences(text: str) -> str:
+    """With a capital wherever a name such as "the photo model" opens a sentence."""
+    return re.sub(r"(^|[.?] )the ", r"\1The ", text)
 
 
 def metric_name(metric: str) -> str:
@@ -37,6 +79,22 @@ def share(value: float) -> str:
     if 0 < value <= 0.005 or 0.995 <= value < 1:
         return f"{min(max(value, 0.001), 0.999):.1%}"
     return number(value, ".0%")
+
+
+def per_100(difference: Any) -> str:
+    """An estimate times 100, such as "11 (9 to 14)", with signs only if it may lie either way."""
+    one_sided = difference.low >= 0 or difference.high <= 0
+    sign = -1 if one_sided and difference.value < 0 else 1
+    nearest = min(abs(difference.low), abs(difference.high))
+    digits = 1 if abs(difference.value) < 0.03 or (one_sided and nearest < 0.005) else 0
+    value, *limits = (
+        number(100 * sign * each, f"{'' if one_sided else '+'}.{digits}f")
+        for each in (difference.value, difference.low, difference.high)
+    )
+    if difference.withheld or isnan(difference.value):
+        return format(difference)
+    span = "no interval" if isnan(difference.low) else " to ".join(limits[::sign])
+    return f"{value} ({span})"
 
 
 def setting(value: float) -> str:

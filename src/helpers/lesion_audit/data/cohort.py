@@ -81,6 +81,7 @@ class Cohort:
             "fields": not self.fields.columns.empty,
             "reference": self.study.spec.fits_reference_models,
             "model": self.study.spec.callable_models,
+            "papers": self.study.spec.reproduces_papers,
             # The order of a scale is never guessed.
             "tone": tone and (tone.groups or tone.bins) and len(self.for_sharing(print).tones) > 1,
         }

@@ -233,12 +233,24 @@ class View(Block):
         return self.model_dump(exclude_defaults=True)
 
 
+class Statements(Block):
+    """What reporting checklists ask, and only the authors know."""
+
+    intended_use: str = ""
+    reference_standard: str = ""
+    ethics: str = ""
+    funding: str = ""
+
+
 class StudySpec(Block):
     title: Text
     cohort: CohortSpec
     notebooks: dict[str, Annotated[dict[str, Any], BeforeValidator(lambda v: v or {})]]
     credit: str = ""
     limits: list[str] = []  # what its authors know that the data cannot show
+    statements: Statements = Statements()
+    names: dict[Text, Text] = {}  # a model, field, block, attribute or "attribute group": in words
+    papers: bool = False  # also run the papers' own protocols, and the essay's simulation
     synthetic: bool = False
     public: bool = False  # the data are published already, so small groups are shown
     share_images: bool = False
@@ -269,6 +281,10 @@ class StudySpec(Block):
         return bool(asked or not self.trained)
 
     @property
+    def reproduces_papers(self) -> bool:
+        return self.papers or bool(self.published.figures)
+
+    @property
     def callable_models(self) -> list[str]:
         """The audited models, if they can be shown changed inputs: a file of predictions cannot."""
         if self.trained and not self.audited:
@@ -297,6 +313,14 @@ class StudySpec(Block):
     def names_agree(self) -> Self:
         if self.predictions and self.cohort.one_case_a_lesion:
             raise ValueError("predictions made elsewhere cannot be pooled by lesion")
+        attributes = self.cohort.subgroups
+        groups = [
+            code for code in self.names if code.startswith(tuple(f"{a} " for a in attributes))
+        ]
+        for codes in (attributes, [code for code in groups if code not in self.cohort.fields]):
+            shown = [self.names.get(code, code) for code in codes]
+            if twice := [name for name in shown if shown.count(name) > 1]:
+                raise ValueError(f"names: two groups or subgroups are both called '{twice[0]}'")
         if taken := [name for name in self.models if name in BUILT_IN_MODELS]:
             raise ValueError(f"models: '{taken[0]}' is the name of a built-in model")
         choices = [*BUILT_IN_MODELS, *self.models, *self.trained]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -21,7 +23,7 @@ from lesion_audit.data.study import available, load_study
 from lesion_audit.data.table_files import read_csv, write_csv
 from lesion_audit.load import load_cohort, load_external, open_study
 from lesion_audit.models.trained import TrainedModel, with_trained
-from lesion_audit.report import parameters, show
+from lesion_audit.report import files, names, parameters, show
 from lesion_audit.report.steps import RUN_VARIABLE, Step
 from lesion_audit.stats.bootstrap import stacked
 from lesion_audit.stats.drawing import STYLE
@@ -50,7 +52,9 @@ class Page:
     def __init__(self, study: str, notebook: str, values: Mapping[str, Any]) -> None:
         plt.rcParams.update(STYLE)
         self._run = json.loads(os.environ.get(RUN_VARIABLE, "{}"))
+        self.notebook = notebook
         self._mergers: dict[str, str] = {}
+        self._shown: dict[str, list[str]] = {}  # the tables' contents, by their files' stem
         if run := self._run:
             data = run["data"] and Path(run["data"])
             self.study = load_study(run["file"], Path(run["root"]), data, run["scheduler"])
@@ -59,6 +63,7 @@ class Page:
         else:
             self._open_in_lab(study, notebook, values)
         self.spec = self.study.spec
+        names.use(self.spec)
 
     def _open_in_lab(self, study: str, notebook: str, values: Mapping[str, Any]) -> None:
         self.study = open_study(study)
@@ -70,6 +75,7 @@ class Page:
         listed = list(self.study.spec.notebooks)
         before = listed[: listed.index(notebook)] if notebook in listed else listed
         self.earlier = [step for name in before if (step := Step.of(self.study, name)).record]
+        show.html(f"<style>{show.STYLE.read_text('utf-8')}</style>")
         if self.study.spec.synthetic:
             show.text("Synthetic data: these results describe no real patient.")
         for name, value in self.study.spec.notebooks.get(notebook, {}).items():
@@ -83,6 +89,7 @@ class Page:
         cohort = with_trained(load_cohort(self.study))
         if self._run and self._run["inputs"] != cohort.inputs_digest:
             raise AuditError("The study file or the data changed during the run. Run it again.")
+        names.use(self.spec, cohort.imported["model"].unique())
         return self._as_published(cohort)
 
     @cached_property
@@ -98,14 +105,14 @@ class Page:
     @cached_property
     def callable_models(self) -> dict[str, Any]:
         """The audited model, or each trained one, ready to be shown changed records and photos."""
-        names = self.spec.callable_models
-        if set(names) <= set(self.spec.trained):
-            return {name: self.trained[name] for name in names}
+        models = self.spec.callable_models
+        if set(models) <= set(self.spec.trained):
+            return {name: self.trained[name] for name in models}
         from lesion_audit.models.refitted import RefittedModel  # brings scikit-learn
 
         # `kernel` and `image` are one model, under the name that its notebook gave it.
         made = {note["name"] for note in self.notes("models")}
-        name = self.audited([n for n in names if n != "kernel" or n in made] or names)
+        name = self.audited([n for n in models if n != "kernel" or n in made] or models)
         if "photos" not in self.cohort.supports or name == "metadata":
             return {name: RefittedModel(self.cohort, name, None)}
         return {name: RefittedModel(self.cohort, name, partial(changed_features, self.cohort))}
@@ -200,7 +207,7 @@ class Page:
 
     def introduce(self, text: str) -> None:
         """What a reader must know first; the page puts it above the findings."""
-        self.step.note("introduction", {"text": text})
+        self.step.note("introduction", {"text": words.sentences(text)})
 
     def finding(
         self,
@@ -208,18 +215,24 @@ class Page:
         figure: str | None = None,
         lead: bool = False,
         repeat_in: Literal["cautions", "caveats"] | None = None,
+        answers: Literal["release", "depends", "fails"] | None = None,
+        harm: float = 0,
     ) -> None:
-        """State a result here and at the top of the page, first if it is the `lead`.
+        """State a result here and at the top of the page, first if it is a `lead`.
 
-        The summary repeats leads, findings that name their figure, and under its limits the
-        `caveats`. Later pages repeat the `cautions`. One that quotes a withheld figure is left out.
+        Its first sentence is the claim. The summary opens with those that `answers` one of its
+        questions, the greatest `harm` first: the share of cancers, or of calls, shown to be at
+        stake. It repeats the other leads with their figure, and the `caveats` under its limits.
+        Later pages repeat the `cautions`. A finding that quotes a withheld figure is left out.
         """
         if WITHHELD in text:
             return
-        self.step.note("findings", {"text": text, "figure": figure, "lead": lead})
+        text = words.sentences(text)
+        note = {"text": text, "figure": figure, "lead": lead, "answers": answers}
+        self.step.note("findings", note | {"harm": float(np.nan_to_num(harm))})
         if repeat_in:
             self.step.note(repeat_in, {"text": text})
-        show.text(text, "finding")
+        show.html(f'<p class="finding">{show.claimed(text)}</p>')
 
     def verdict(self, model: str, verdict: str) -> None:
         """Record what the release rule says of a model, for the terminal and `--strict`."""
@@ -234,7 +247,25 @@ class Page:
             self.save(flat, name)
         if summary:
             self.step.note("tables", {"caption": caption, "rows": flat.to_dict("records")})
-        show.table(flat, caption)
+        caption, shown = words.sentences(caption), show.as_text(flat)
+        if flat.empty:
+            return show.text(f"{caption} Nothing to list.")
+        stem = f"tables/shown/{self._stem(name or caption, shown)}"
+        files.save_table(shown, caption, self.step.shared / stem)
+        saved = {"CSV": f"tables/{name}.csv" if name else f"{stem}.csv", "LaTeX": f"{stem}.tex"}
+        show.table(shown, caption, self.linked(saved))
+
+    def _stem(self, title: str, shown: pd.DataFrame) -> str:
+        """A file name from a table's first words, numbered if another table has them too."""
+        first_words = re.findall(r"[a-z0-9]+", title.lower())[:5]
+        stem = "-".join([self.notebook, *first_words])[:100]
+        if (content := shown.to_csv()) not in (seen := self._shown.setdefault(stem, [])):
+            seen.append(content)
+        return f"{stem}.{place + 1}" if (place := seen.index(content)) else stem
+
+    def linked(self, saved: dict[str, str]) -> dict[str, str]:
+        """The files to link to. JupyterLab has no report for the links to lead into."""
+        return saved if self._run else {}
 
     def save(self, results: Estimates | pd.DataFrame, name: str) -> None:
         """Save aggregates in the shared report."""
@@ -244,17 +275,27 @@ class Page:
             if merged.replace('"', '""') in path.read_text("utf-8"):
                 self._withhold(note)
 
-    def figure(self, drawn: Figure | Axes, name: str, title: str, alt: str) -> None:
+    def figure(
+        self, drawn: Figure | Axes, name: str, title: str, alt: str, table: str | None = None
+    ) -> None:
+        """Show and save a figure. `alt` gives its result, and `table` has its numbers, if the
+        saved table of that `name` does not."""
         if self._run.get("full"):  # only its tables are kept
             return plt.close("all")
-        png = show.save_figure(drawn, title, self.step.shared / "figures" / name)
-        self.step.note("figures", {"name": name, "alt": alt})
-        show.image(png, alt)
+        files.save_figure(drawn, self.step.shared / "figures" / name)
+        saved = {"PDF": f"figures/{name}.pdf", "PNG": f"figures/{name}.png"}
+        if table or (self.step.shared / "tables" / f"{name}.csv").exists():
+            saved["CSV"] = f"tables/{table or name}.csv"
+        alt = title if WITHHELD in alt else alt
+        note = {"name": name, "title": words.sentences(title), "alt": words.sentences(alt)}
+        self.step.note("figures", note | {"files": saved})
+        png = (self.step.shared / saved["PNG"]).read_bytes()
+        show.figure(png, **note, files=self.linked(saved))
 
     def gallery(self, drawn: Figure, name: str, title: str, alt: str) -> None:
         """A figure with patients' photos: kept under build/, and in the page only if shared."""
-        png = show.save_figure(drawn, title, self.step.private / "galleries" / name, photos=True)
-        show.image(png, alt, private=True)
+        title = words.sentences(title)
+        show.photos(files.save_photos(drawn, title, self.step.private / "galleries" / name), alt)
 
     def beside_published(
         self,

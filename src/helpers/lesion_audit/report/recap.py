@@ -1,59 +1,61 @@
 """What one page repeats from another.
 
-recap.main_figures(page)
+recap.answer("Whom does it fail?", recap.answers(page, "fails")[:3])
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from html import escape
+from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
 
+from lesion_audit.base import words
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.report import show
 from lesion_audit.report.page import Page
 from lesion_audit.stats.estimate_table import Estimates
 
-Claim = tuple[str, str]  # its words, and the address of its evidence
 
-
-def leads(page: Page, notebooks: Sequence[str], release: bool = False) -> list[Claim]:
-    """These notebooks' lead findings, in that order: those on the `release` rule, or the others."""
-    on_release = {note["text"] for note in page.notes("release findings")}
-    steps = {step.name: step for step in page.earlier}
-    return [
-        (finding["text"], f"{steps[name].page}#finding-{number}")
-        for name in notebooks
-        if name in steps
-        for number, finding in enumerate(steps[name].notes("findings"), 1)
-        if finding["lead"] and (finding["text"] in on_release) == release
+def answers(page: Page, question: str) -> list[dict[str, Any]]:
+    """The findings that answer a question, worst first, each with the `link` to its place."""
+    found = [
+        finding | {"link": f"{step.page}#finding-{number}"}
+        for step in page.earlier
+        for number, finding in enumerate(step.notes("findings"), 1)
+        if finding.get("answers") == question
     ]
+    return sorted(found, key=lambda finding: -finding["harm"])
 
 
-def answer(question: str, claims: Sequence[Claim]) -> None:
-    """A question with its answers, each linked to its evidence. With none, nothing is shown."""
-    items = [
-        f'<li>{escape(text)} <a href="{escape(link)}">Evidence</a></li>' for text, link in claims
-    ]
-    if items:
-        answers = f"<h2>{escape(question)}</h2><ul>{''.join(items)}</ul>"
-        show.html(f'<section class="findings">{answers}</section>')
+def answer(question: str, findings: Sequence[Mapping[str, Any]]) -> None:
+    """A question with its answers, each linked to its evidence."""
+    items = []
+    for finding in findings:
+        link = (
+            f' <a href="{quote(finding["link"], "/#")}">Evidence</a>' if "link" in finding else ""
+        )
+        items.append(f"<li>{show.claimed(words.sentences(finding['text']))}{link}</li>")
+    answers = f"<h2>{escape(question)}</h2><ul>{''.join(items)}</ul>"
+    show.html(f'<section class="findings">{answers}</section>')
 
 
-def main_figures(page: Page) -> None:
-    """Under a link to each page, its main figure, with its findings that are not leads."""
+def main_figures(page: Page, said: Collection[str]) -> None:
+    """Under a link to each page, its lead findings that were not `said` yet, and its figure."""
     for step in page.earlier:
-        alt = {figure["name"]: figure["alt"] for figure in step.notes("figures")}
-        drawn = [finding for finding in step.notes("findings") if finding["figure"] in alt]
-        if not drawn:
+        figures = {figure["name"]: figure for figure in step.notes("figures")}
+        ranked = sorted(step.notes("findings"), key=lambda finding: not finding["lead"])
+        leads = [f["text"] for f in ranked if f["lead"] and f["text"] not in said]
+        main = next((figures[f["figure"]] for f in ranked if f["figure"] in figures), None)
+        if not (leads or main):
             continue
-        figure = max(drawn, key=lambda finding: finding["lead"])["figure"]
-        show.heading(step.record["title"], link=step.page)
-        for finding in drawn:
-            if finding["figure"] == figure and not finding["lead"]:
-                page.say(finding["text"])
-        show.image((step.shared / "figures" / f"{figure}.png").read_bytes(), alt[figure])
-        for caution in step.notes("cautions"):
-            page.say(caution["text"])
+        show.html(f'<h3><a href="{quote(step.page)}">{escape(step.record["title"])}</a></h3>')
+        for lead in leads[:2]:
+            show.html(f"<p>{show.claimed(lead)}</p>")
+        if main:
+            saved = main["files"] | {"Method and code": f"{step.page}#figure-{main['name']}"}
+            png = (step.shared / saved["PNG"]).read_bytes()
+            show.figure(png, main["name"], main["title"], main["alt"], page.linked(saved))
 
 
 def specificity(cohort: Cohort, table: pd.DataFrame) -> str:

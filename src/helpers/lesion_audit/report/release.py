@@ -12,6 +12,7 @@ import pandas as pd
 from lesion_audit.base import words
 from lesion_audit.base.privacy import NOT_RECORDED
 from lesion_audit.data.cohort import Cohort
+from lesion_audit.report.names import CANCER
 from lesion_audit.report.page import Page
 from lesion_audit.stats.estimate import Estimate
 from lesion_audit.stats.estimate_table import Estimates, worded
@@ -19,7 +20,6 @@ from lesion_audit.stats.release import overall, verdict
 from lesion_audit.stats.sample_size import independent_cases, patients_a_case
 
 SENSITIVITY, SPECIFICITY = RATES = ["cancer_sensitivity", "cancer_specificity"]
-CANCER = "cancer type"  # the attribute whose groups are the diagnoses
 
 
 def covered(page: Page, cohort: Cohort) -> list[str]:
@@ -125,7 +125,7 @@ def state(page: Page, rule: Estimates, judged: list[str], place: str, cohort: Co
             text += " It gave no answer for some images, so it cannot pass for everyone."
         if spared := [name for name in cohort.subgroups if name not in attributes]:
             text += f" The rule does not cover {words.series(spared)}."
-        page.finding(text, lead=True)
+        page.finding(text, lead=True, answers="release")
         page.step.note("release findings", {"text": text})
 
 

@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 from lesion_audit.base.cache import file_digest, read_record
 from lesion_audit.base.errors import AuditError
@@ -112,9 +113,10 @@ class Ledger:
         pages = {path: _own_page(path) for path in self.reports.glob("*.html")}
         yield from (path for path, page in pages.items() if page)
         text = "".join(pages.values())
-        for table in self.reports.glob("tables/*"):
-            if f'<a href="tables/{table.name}">' in text:
-                yield table
+        for file in [*self.reports.glob("tables/**/*"), *self.reports.glob("figures/*")]:
+            if f'<a href="{quote(file.relative_to(self.reports).as_posix())}"' in text:
+                yield file
+        # Version 0.1 linked no figure.
         shown = set(re.findall(r'src="data:image/png;base64,([^"\s]+)', text))
         for picture in filter(Path.is_file, self.reports.glob("figures/*.png")):
             pdf = picture.with_suffix(".pdf")  # which a user's copy of the picture lacks

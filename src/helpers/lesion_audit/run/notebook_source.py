@@ -20,6 +20,7 @@ LACKS = {
     "external": "a second cohort",
     "model": "a model that can be called again",
     "reference": "reference models",
+    "papers": "",  # an author's own report does not miss them
 }
 # What the reference models learn from; a notebook makes those that the cohort can feed.
 INPUTS = {
@@ -88,6 +89,7 @@ def offered(spec: StudySpec) -> set[str]:
         "external": spec.external,
         "model": spec.callable_models,
         "reference": spec.fits_reference_models,
+        "papers": spec.reproduces_papers,
     }
     return {name for name, present in has.items() if present}
 
@@ -125,6 +127,8 @@ def supported(cells: list[Any], supports: set[str]) -> list[Any]:
     for cell, needed in zip(cells, _needs_of_cells(cells), strict=True):
         if supports.issuperset(needed):
             kept.append(cell)
+        elif "papers" in set(needed) - supports:
+            continue
         elif lacking := [LACKS[need] for need in needed if need not in told]:
             line = f"*What needs {' and '.join(lacking)} is left out: this study has none.*"
             kept.append(new_markdown_cell(line))

@@ -19,7 +19,8 @@ from lesion_audit.stats.metrics import ALL
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-CROSSED = " × "
+CROSSED = words.CROSSED
+NAMED = ["model", "versus", "class", "field", "block", "target", "attribute", "arm"]
 Formula = Callable[[Any, Any], Any]
 
 
@@ -324,15 +325,17 @@ class Estimates:
 
 
 def worded(item: Estimate, template: str) -> str:
-    keys = _keys_of(item) | {"metric": words.metric_name(item["metric"]), "estimate": item}
-    return template.format_map(keys)
+    keys = _keys_of(item)
+    keys |= {key: words.named(keys[key]) for key in NAMED if isinstance(keys.get(key), str)}
+    return template.format_map(
+        keys | {"metric": words.metric_name(item["metric"]), "estimate": item}
+    )
 
 
 def _keys_of(item: Estimate) -> dict[str, Any]:
     """Its keys, and `who`: its attribute and group as one name."""
     attribute, group = item.keys.get("attribute"), item.keys.get("group")
-    alone = attribute is None or CROSSED in attribute
-    who = "everyone" if group == ALL else group if alone else f"{attribute} {group}"
+    who = "everyone" if group == ALL else words.who(attribute, str(group)) if attribute else group
     return {"who": who, **item.keys}
 
 

@@ -1,0 +1,1 @@
+model: The model, by its name in the study file.
