@@ -12,8 +12,9 @@ from PIL import Image
 
 from lesion_audit.base import cache
 from lesion_audit.base.cache import tree_digest
-from lesion_audit.base.hardware import DEVICE_VARIABLE
+from lesion_audit.base.hardware import DEVICE_VARIABLE, FP32_VARIABLE
 from lesion_audit.data.study import load_study
+from lesion_audit.load import load_cohort
 from lesion_audit.run import own_code, runner
 
 NOTEBOOK = """# %% [markdown]
@@ -40,8 +41,9 @@ def toy(tmp_path, small):
     """Two notebooks that take no time, and a summary that takes none either."""
     for name in ("first", "second", "summary"):
         add_notebook(tmp_path, name)
-    return lambda **sizes: small(
-        notebooks={n: {"size": sizes.get(n, 1)} for n in ("first", "second")}
+    return lambda photos=None, **sizes: small(
+        notebooks={n: {"size": sizes.get(n, 1)} for n in ("first", "second")},
+        cohort={"photos": photos},
     )
 
 
@@ -52,7 +54,7 @@ def ran(capsys):
 
 def test_only_what_changed_is_run_again(tmp_path, toy, capsys):
     def rerun(*options, **sizes):
-        assert run(tmp_path, "reports", toy(**sizes), *options) == 0
+        assert run(tmp_path, "reports", toy("photos", **sizes), *options) == 0
         return ran(capsys)
 
     assert rerun() == ["first", "second", "summary"]
@@ -137,6 +139,38 @@ def test_studies_without_data_are_skipped_with_advice(tmp_path, capsys):
     assert [folder.name for folder in (tmp_path / "reports").iterdir()] == ["demo"]
 
 
+def test_a_first_build_offers_a_page_to_preview_before_the_rest_runs(tmp_path, toy, capsys):
+    add_notebook(tmp_path, "first", STEP + "save('early.csv', 'a'); print('found early')")
+    add_notebook(tmp_path, "second", "1 / 0")
+    assert run(tmp_path, "reports", toy("photos")) == 1
+    said = capsys.readouterr().out
+    assert said.index("preview build/mine/preview/first.html") < said.index("second: running")
+    assert "found early\n</pre>" in (tmp_path / "build/mine/preview/first.html").read_text()
+    assert (tmp_path / "build/mine/preview/tables/early.csv").read_text() == "a"
+    assert not (tmp_path / "reports").exists()
+
+
+@pytest.mark.parametrize("synthetic", [True, False])
+def test_only_a_synthetic_failure_is_said_to_be_planted(tmp_path, small, capsys, synthetic):
+    add_notebook(
+        tmp_path, "summary", STEP + "step.note('release', dict(model='a', verdict='fails'))"
+    )
+    study = small(synthetic=synthetic, notebooks={}, cohort={"photos": None})
+    assert run(tmp_path, "reports", study) == 0
+    assert ("planted" in capsys.readouterr().out.splitlines()[-1]) == synthetic
+
+
+def test_a_notebook_sees_nothing_of_the_one_before(tmp_path, toy):
+    code = (
+        "import os, pandas\nassert not hasattr(pandas, 'mark') and 'MARK' not in os.environ\n"
+        "assert not Path('here').exists(); Path('here').touch()\n"
+        "pandas.mark = os.environ['MARK'] = 'left'"
+    )
+    for name in ("first", "second"):
+        add_notebook(tmp_path, name, code)
+    assert run(tmp_path, "reports", toy()) == 0
+
+
 def test_row_order_changes_no_byte_of_the_report(tmp_path, small):
     study = small()
     assert run(tmp_path, "reports", study) == 0
@@ -208,21 +242,24 @@ def test_every_module_that_a_model_can_reach_is_stamped(tmp_path, small):
         assert (after == before) == (name == "unused.py"), name
 
 
-def test_only_logic_that_can_change_a_result_is_stamped(tmp_path, demo_cohort, monkeypatch):
+def test_only_logic_that_can_change_a_result_is_stamped(tmp_path, toy, monkeypatch):
+    cohort = load_cohort(load_study(str(toy()), tmp_path))
     monkeypatch.setattr(cache, "PACKAGE", shutil.copytree(cache.PACKAGE, tmp_path / "copy"))
 
     def changes_stamp(file, old, new):
-        before, text = runner._common_inputs(demo_cohort), (cache.PACKAGE / file).read_text()
+        before, text = runner._common_inputs(cohort), (cache.PACKAGE / file).read_text()
         assert old in text
         (cache.PACKAGE / file).write_text(text.replace(old, new, 1))
-        return runner._common_inputs(demo_cohort) != before
+        return runner._common_inputs(cohort) != before
 
     assert not changes_stamp("run/cli.py", 'help="', 'help="Note: ')
     assert not changes_stamp("stats/metrics.py", '"""', '# A comment.\n"""Reworded. ')
     assert changes_stamp("stats/metrics.py", "\ndef ", "\nLIMIT = 1\ndef ")
-    before = runner._common_inputs(demo_cohort)
-    monkeypatch.setenv(DEVICE_VARIABLE, "cuda:7")
-    assert runner._common_inputs(demo_cohort) != before
+    for variable, value in [(DEVICE_VARIABLE, "cuda:7"), (FP32_VARIABLE, "1")]:
+        monkeypatch.delenv(variable, raising=False)
+        before = runner._common_inputs(cohort)
+        monkeypatch.setenv(variable, value)
+        assert runner._common_inputs(cohort) != before
 
 
 STEP = """

@@ -11,6 +11,7 @@ import textwrap
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,6 +40,7 @@ def package_digest(*patterns: str, without: Iterable[str] = ()) -> str:
     return digest([_logic(path.read_text("utf-8")) for path in files])
 
 
+@cache
 def _logic(source: str) -> str:
     """Source without its comments, docstrings and layout."""
     tree = ast.parse(source)

@@ -2,15 +2,22 @@
 
 import importlib
 import inspect
+import os
+import site
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from lesion_audit.base.cache import PACKAGE
 from lesion_audit.base.errors import AuditError
 from lesion_audit.data.study import Study
 
+LIBRARIES = tuple(
+    f"{Path(str(folder)).resolve()}{os.sep}"
+    for folder in [PACKAGE, Path(os.__file__).parent, *site.getsitepackages(), site.USER_SITE]
+)
 _searched: list[Path] = []  # for the last study
 _added: list[str] = []  # those of them that were not on `sys.path`
 
@@ -46,17 +53,24 @@ def forget(modules: Iterable[str]) -> None:
         sys.modules.pop(name, None)
 
 
-def module_files() -> dict[str, Path]:
+def imported() -> dict[str, Path]:
+    """The file of each module in this process, installed libraries apart."""
     # Asked for an attribute in the usual way, a lazy module would load.
     specs = {n: inspect.getattr_static(m, "__spec__", None) for n, m in list(sys.modules.items())}
-    return {n: Path(s.origin) for n, s in specs.items() if getattr(s, "has_location", False)}
+    return {
+        name: Path(spec.origin)
+        for name, spec in specs.items()
+        if getattr(spec, "has_location", False)
+        and not spec.origin.startswith(LIBRARIES)  # most are, and resolving is slow
+        and not str(Path(spec.origin).resolve()).startswith(LIBRARIES)
+    }
 
 
 def _turn_to(search: Sequence[Path]) -> None:
     """The last study may have had modules of the same names, which Python would hand out again."""
     packages = {
         package
-        for name, file in module_files().items()
+        for name, file in imported().items()
         for folder in _searched
         for package in [name.partition(".")[0]]
         if file == folder / f"{package}.py" or file.is_relative_to(folder / package)

@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import site
 import subprocess
 import sys
 import tempfile
@@ -16,18 +15,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lesion_audit.base.cache import PACKAGE, digest, file_digest, read_record
+from lesion_audit.base.cache import digest, file_digest, read_record
 from lesion_audit.base.errors import AuditError
 from lesion_audit.data.photos import original
 from lesion_audit.models.calling import Caller, ModelRaised
-from lesion_audit.models.own_modules import module_files
+from lesion_audit.models.own_modules import LIBRARIES, imported
 
 SAME = 1e-4  # two answers that differ by less are one, but for a GPU's rounding
 SAME_ALONE = 0.02  # a batch of another size rounds differently, much so in half precision
-LIBRARIES = tuple(
-    f"{Path(str(folder)).resolve()}{os.sep}"
-    for folder in [PACKAGE, Path(os.__file__).parent, *site.getsitepackages(), site.USER_SITE]
-)
 
 
 def probe(
@@ -120,14 +115,9 @@ def _add(files: set[str], value: Any) -> None:
             files.add(str(Path(value).absolute()))
 
 
-def _own_modules() -> list[str]:
-    files = module_files()
-    return [name for name in files if not str(files[name].resolve()).startswith(LIBRARIES)]
-
-
 def _try(caller: Caller, files: Sequence[Path], records: pd.DataFrame) -> dict[str, Any]:
     """The `answers` and their `columns`, whether they are `unsteady`, and its `fatal_blanks`."""
-    before, watch = set(_own_modules()), Watch()
+    before, watch = set(imported()), Watch()
 
     def photos(count: int) -> Any:
         batch = [original(file) for file in files[:count]] if files else [None] * count
@@ -158,7 +148,7 @@ def _try(caller: Caller, files: Sequence[Path], records: pd.DataFrame) -> dict[s
         except ModelRaised as error:
             fatal[name] = f"raises {error.kind}"
     code = [caller.spec.predict, caller.spec.embed]
-    modules = [name for name in _own_modules() if name not in before]
+    modules = [name for name in imported() if name not in before]
     named = [source.partition(":")[0] for source in code if source]
     return {
         "code": code,

@@ -50,6 +50,9 @@ def _conclude(studies: list[Study], pages: list[Path], strict: bool) -> int:
             print(f"{name}: no up-to-date page applies the release rule")
     for page in pages:
         print(f"Open {page.relative_to(Path.cwd().resolve())}")
+    for study in studies:
+        if study.spec.synthetic and "fails" in verdicts[study.name].values():
+            print(f"{study.name}: its data are synthetic, and its failure is planted on purpose")
     passed = all(set(by_model.values()) == {"passes"} for by_model in verdicts.values())
     return 3 if strict and not passed else 0
 

@@ -12,16 +12,19 @@ from lesion_audit.base.cache import DamagedCache
 from lesion_audit.base.errors import AuditError
 from lesion_audit.base.hardware import LOG_VARIABLE
 from lesion_audit.data.cohort import Cohort
+from lesion_audit.data.study import Study
 from lesion_audit.models.own_modules import folders
 from lesion_audit.report.steps import RUN_VARIABLE, Step
 from lesion_audit.run import own_code
-from lesion_audit.run.notebook_source import supported
+from lesion_audit.run.notebook_source import offered, supported
 
-KERNEL_ENVIRONMENT = {
-    "JUPYTER_PREFER_ENV_PATH": "1",  # or the user's own python3 kernel wins
-    "MPLBACKEND": "module://matplotlib_inline.backend_inline",
-    "HF_HUB_VERBOSITY": "error",
-}
+
+def prepare(study: Study) -> type:
+    """The manager of the study's kernels, which begins to import what they will need."""
+    from lesion_audit.run import kernels
+
+    has = offered(study.spec)
+    return kernels.manager("reference" in has, {"reference", "photos"} <= has)
 
 
 def execute(
@@ -37,9 +40,12 @@ def execute(
     Returns the `hardware` that its networks ran on, and the user's files that it `imported`.
     A `full` run is for the owner of the data: its page withholds nothing.
     """
+    manager = prepare(cohort.study)
     import jupytext  # these take a second to import, which a run with nothing to do is spared
     import nbformat
     import papermill
+
+    from lesion_audit.run.kernels import ENVIRONMENT
 
     study, notebook = cohort.study, jupytext.read(source)
     hardware, imported = step.folder / "hardware.log", step.folder / "imported.json"
@@ -60,7 +66,7 @@ def execute(
     run |= {"inputs": cohort.inputs_digest, "full": full}
     context = json.dumps(run, default=str)
     before = os.environ.copy()
-    os.environ.update(KERNEL_ENVIRONMENT | {RUN_VARIABLE: context, LOG_VARIABLE: str(hardware)})
+    os.environ.update(ENVIRONMENT | {RUN_VARIABLE: context, LOG_VARIABLE: str(hardware)})
     log = study.build / "logs" / f"{source.stem}.log"
     try:
         done = papermill.execute_notebook(
@@ -68,6 +74,7 @@ def execute(
             None,  # papermill would format the braces in a path
             {"study": study.name} | study.spec.notebooks.get(source.stem, {}),
             kernel_name="python3",
+            kernel_manager_class=manager,
             language="python",
             cwd=step.folder,
             progress_bar={"desc": f"  {source.stem}", "leave": False, "disable": None},

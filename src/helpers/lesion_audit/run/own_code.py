@@ -2,14 +2,12 @@
 
 import ast
 import json
-import os
-import site
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from lesion_audit.base.cache import PACKAGE, file_digest
+from lesion_audit.base.cache import file_digest
 from lesion_audit.data.study import Study
-from lesion_audit.models.own_modules import folders, module_files
+from lesion_audit.models.own_modules import folders, imported
 
 
 def reachable(study: Study, notebook: Path) -> list[str]:
@@ -57,10 +55,7 @@ def list_imported(target: str) -> None:
 
     This finds what the source does not show, such as imports by way of a changed `sys.path`.
     """
-    installed: list[str | Path] = [PACKAGE, Path(os.__file__).parent, *site.getsitepackages()]
-    skipped = [Path(folder).resolve() for folder in [*installed, site.getusersitepackages()]]
-    files = {file.resolve() for file in module_files().values()}
-    own = [str(f) for f in files if f.suffix == ".py" and set(skipped).isdisjoint(f.parents)]
+    own = {str(file.resolve()) for file in imported().values() if file.suffix == ".py"}
     Path(target).write_text(json.dumps(sorted(own)))
 
 

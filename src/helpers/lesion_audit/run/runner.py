@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from lesion_audit.base.cache import digest, file_digest, package_digest, rebuilding, staged
 from lesion_audit.base.errors import AuditError, suggestion
-from lesion_audit.base.hardware import DEVICE_VARIABLE
+from lesion_audit.base.hardware import DEVICE_VARIABLE, FP32_VARIABLE
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.loading import absent_data
 from lesion_audit.data.study import Study, external_study
@@ -23,7 +23,7 @@ from lesion_audit.load import load_cohort
 from lesion_audit.models.trained import answers_file, with_trained
 from lesion_audit.report.steps import Step
 from lesion_audit.run import checking, notebook_source, own_code
-from lesion_audit.run.execution import execute
+from lesion_audit.run.execution import execute, prepare
 from lesion_audit.run.ledger import Ledger
 from lesion_audit.run.publishing import inputs, publish
 
@@ -48,6 +48,7 @@ NOT_STAMPED = [
     "run/column_guesses.py",
     "run/commands.py",
     "run/draft.py",
+    "run/kernels.py",
     "run/ledger.py",
     "run/publishing.py",
     "run/render.py",
@@ -64,6 +65,8 @@ def run_study(study: Study, only: str | None = None, force: bool = False) -> Pat
             raise AuditError(f"This study reads {file}, which it would replace. Copy it elsewhere.")
     study.build.mkdir(parents=True, exist_ok=True)
     with _lock(study):
+        if _first_build(study):  # so there is something to run
+            prepare(study)
         cohort = rebuilding(lambda: with_trained(load_cohort(study), afresh=True))
         if study.spec.predictions or study.spec.trained:  # how they are read decides the report
             checking.describe(cohort)
@@ -112,7 +115,25 @@ def _renew(
             print(f"  {name}: left out of date, as only {only} was asked for")
         if intact or name not in outdated:
             steps.append(step)
+        if steps == [step] and "photos" in cohort.supports and not only and _first_build(study):
+            _preview(study, step, list(sources)[1:])
     return steps, outdated
+
+
+def _first_build(study: Study) -> bool:
+    return not Step.of(study, "summary").record
+
+
+def _preview(study: Study, step: Step, awaited: list[str]) -> None:
+    """Something to read while the photos of a new study take their time."""
+    from lesion_audit.run.render import render  # slow to import
+
+    page = study.build / "preview" / step.page
+    page.parent.mkdir(exist_ok=True)
+    if step.shared.is_dir():
+        shutil.copytree(step.shared, page.parent, dirs_exist_ok=True)
+    page.write_text(render(step, [step], awaited, study), "utf-8")
+    print(f"  while the rest runs, preview {page.relative_to(study.root)}", flush=True)
 
 
 def _lock(study: Study) -> Any:
@@ -128,7 +149,7 @@ def _common_inputs(cohort: Cohort) -> dict[str, Any]:
     return {
         "helpers": package_digest("**/*.py", without=NOT_STAMPED),
         "versions": {"Python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
-        "device": os.environ.get(DEVICE_VARIABLE),
+        "device": [os.environ.get(name) for name in (DEVICE_VARIABLE, FP32_VARIABLE)],
         "inputs": cohort.inputs_digest,
         "weights": [file_digest(file) for file in cohort.study.weights.values() if file.is_file()],
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from lesion_audit.base.errors import AuditError
-from lesion_audit.base.hardware import DEVICE_VARIABLE
+from lesion_audit.base.hardware import DEVICE_VARIABLE, FP32_VARIABLE
 
 
 def chosen_device(name: str | None = None) -> torch.device:
@@ -27,6 +27,8 @@ def chosen_device(name: str | None = None) -> torch.device:
 
 def best_dtype(device: torch.device) -> torch.dtype:
     """bf16 where the hardware has it; emulated, it is slower than fp32."""
+    if os.environ.get(FP32_VARIABLE) == "1":
+        return torch.float32
     if device.type == "cuda":
         with torch.cuda.device(device):
             native = torch.cuda.is_bf16_supported(including_emulation=False)
