@@ -37,7 +37,7 @@ most_drawn: kinds.Count = 20
 page = Page(study, "10_model_dependence", globals())
 cohort, models, seed = page.cohort, page.callable_models, page.spec.seed
 audited, changes = page.audited(list(models)), dependence.changes(cohort)
-page.say(f"{len(changes)} changes are tried on {words.series(models)}. {' '.join(cohort.caveats)}")
+page.say(f"{len(changes)} changes are tried on {words.names(models)}. {' '.join(cohort.caveats)}")
 
 # %% [markdown]
 # ## The changes
@@ -168,8 +168,9 @@ page.save(found, "dependence")
 # %% [markdown]
 # ## What moves the calls
 #
-# The changes are ranked by the share of calls that they change. The figure's intervals are plain
-# 95% ones; the verdicts rest on the corrected limits of the excess, in `dependence.csv`.
+# The changes are ranked by the share of calls that they change. The intervals here are plain 95%
+# ones; the verdicts rest on the corrected limits of the excess, in `dependence.csv`. A fall in
+# sensitivity or specificity is put into words only if it holds after correction too.
 
 # %%
 named = found.assign(what=lambda e: dependence.worded(e["change"], e["target"]))
@@ -179,72 +180,112 @@ for name, ranking in ranked.items():
     if leading := ranking["what"][:most_drawn]:
         rows = [named.where(model=name, what=w, metric=["calls_changed", *RATES]) for w in leading]
         figure = Estimates.concat(rows).plot("what", hue="verdict", reference=0, xlabel="share")
-        title = f"What moves the cancer calls of {name}: the first {len(leading)} of {len(changes)}"
-        alt = "Changes ranked by the calls they change, with sensitivity and specificity."
-        page.figure(figure, figures[name], title, alt)
-
+        title = (
+            f"What moves the cancer calls of {words.named(name)}: the first {len(leading)} of "
+            f"{len(changes)} changes. Sensitivity and specificity are changed minus unchanged."
+        )
+        first = ranking.largest(3).listed("{what} ({estimate.value:.0%})")
+        alt = f"The most calls change on {first}."
+        page.figure(figure, figures[name], title, alt, table="dependence")
 
 # %%
-def consequence(item):
-    """A sentence on one change that the model depends on."""
-    own = named.where(model=item["model"], what=item["what"])
-    caught, cleared = (100 * own.one(metric=metric) for metric in RATES)
+COSTS = {
+    "sensitivity_change": "finds {} fewer of every 100 cancers",
+    "specificity_change": "flags {} more of every 100 other lesions",
+}
+falls = named.where(verdict="depends", metric=RATES).verdicts().where(verdict="lower")
+
+
+def doing(item):
+    """The change, to open a sentence."""
+    return item["what"][0].upper() + item["what"][1:]
+
+
+def consequence(item, most=False):
+    """A finding on one change that the model depends on."""
+    what, model = doing(item), words.named(item["model"])
     if item["direction"] == "no answer":
-        return f"With {item['what']}, {item['model']} gives no answer for some or all rows."
-    text = f"With {item['what']}, {item:.0%} of {item['model']}'s calls change, "
-    if item["direction"] == "no clear direction":
-        # A swap moves as many values up as down, so its lack of a pull says nothing.
-        doubt = ", which may be instability alone" if item["change"] == "photo" else ""
-        text += f"with no clear pull either way{doubt}."
-    else:
-        text += f"with a pull {item['direction']}."
-    if caught.defined and cleared.defined:
-        text += f" Sensitivity moves by {caught:+.0f} points, and specificity by {cleared:+.0f}."
-    return text
+        return f"{what} stops {model} from answering, for some or all {cohort.unit}."
+    text = f"{what} sways {model}{' most' if most else ''}. "
+    text += f"In {item.counted} {cohort.unit}, {item:.0%} of its calls change"
+    for fall in (-falls.filter(lambda e: key(e) == key(item))).largest(1):
+        plain = named.one(model=item["model"], what=item["what"], metric=fall["metric"])
+        return f"{text}, and it {COSTS[fall['metric']].format(words.per_100(plain))}."
+    if item["direction"] != "no clear direction":
+        return f"{text}, mostly {item['direction']}."
+    # A swap moves as many values up as down, so its lack of a pull says nothing.
+    return f"{text}, in no clear direction." if item["change"] == "photo" else f"{text}."
+
+
+# %% [markdown]
+# A model ought to react when the lesion is covered, so that change is set aside for now. The
+# findings give the strongest change of each kind, and those that get an answer come first.
 
 
 # %%
-for name, ranking in ranked.items():
-    # A model ought to react when the lesion is covered.
-    others = ranking.filter(lambda item: key(item)[1:] != ("photo", "covered"))
-    depends = others.where(verdict="depends")
+def in_order(ranking):
+    kept = [item for item in ranking if key(item)[1:] != ("photo", "covered")]
+    return replace(ranking, items=sorted(kept, key=lambda e: e["direction"] == "no answer"))
+
+
+others = {name: in_order(ranking) for name, ranking in ranked.items()}
+KINDS = {"blank": "gap", "default": "gap", "swap": "swap", "photo": "photo"}
+for name, tested in others.items():
+    model, depends = words.named(name), tested.where(verdict="depends")
+    undecided, strongest = len(tested.where(verdict="inconclusive")), {}
+    for item in depends:
+        strongest.setdefault(KINDS[item["change"]], item)
+    texts = [consequence(item, most=item is tested.items[0]) for item in strongest.values()]
+    first, *rest = texts or [
+        f"No change is shown to sway {model}. Of {len(tested)} tried, {undecided} gave an "
+        "inconclusive result."
+    ]
+    offer = {"answers": "depends", "harm": depends.items[0].value if depends else 0}
+    page.finding(first, figures[name], lead=True, **(offer if name == audited else {}))
+    for text in rest:
+        page.finding(text)
     if depends:
-        first = depends.largest(3).listed("{what} ({estimate.value:.0%})")
-        text = (
-            f"The cancer calls of {name} depend on {len(depends)} of {len(others)} changes that "
-            f"leave the lesion as it is. The most calls change with {first}."
+        page.say(
+            f"Of {len(tested)} changes, {model} depends on {len(depends)}: "
+            f"{depends.listed('{what}')}. The result is inconclusive for {undecided}."
         )
-    else:
-        open_tests = len(others.where(verdict="inconclusive"))
-        text = (
-            f"The cancer calls of {name} are not shown to depend on any of {len(others)} changes "
-            f"that leave the lesion as it is; {open_tests} of those tests are inconclusive."
+    if depends and (top := tested.items[0])["verdict"] == "inconclusive":
+        page.say(
+            f"{doing(top)} changes more calls, {top:.0%}, but in {top.counted} {cohort.unit} that "
+            "cannot be told from its harmless control."
         )
-    page.finding(text, figure=figures[name], lead=True)
-    for kind in ("blank", "default", "swap", "photo"):
-        for item in depends.filter(lambda e, kind=kind: e["change"] == kind).largest(2):
-            page.finding(consequence(item))
-    unsettled = others.where(
-        verdict="inconclusive", direction=["towards cancer", "away from cancer"]
-    )
-    if unsettled:
+
+# %% [markdown]
+# A change may move no more calls than its control, and yet push them all one way.
+
+# %%
+for name, tested in others.items():
+    pushes = tested.where(verdict="inconclusive", direction=["towards cancer", "away from cancer"])
+    if first := next(iter(pushes), None):
+        pull = named.one(model=name, what=first["what"], metric="pull")
         page.finding(
-            f"Some changes are not shown to move more of {name}'s calls than their control, but do "
-            f"pull them one way: {unsettled.listed('{what} ({estimate.value:.0%}, {direction})')}."
+            f"{doing(first)} nudges {words.named(name)} {first['direction']}. On "
+            f"balance, {words.per_100(pull)} of every 100 calls move that way, in {first.counted} "
+            f"{cohort.unit}."
         )
+    if len(pushes) > 1:
+        page.say(f"In all, these nudge it: {pushes.listed('{what} ({direction})')}.")
 
 # %% [markdown]
 # A model that cannot take a blank fails the first patient who leaves that box empty.
 
 # %%
 for name, model in models.items():
-    if fatal := [f"{field} (it {how})" for field, how in model.fatal_blanks.items()]:
-        text = f"{name} gives no answer when any of these is blank: {words.series(fatal)}."
-        page.finding(text, lead=True)
+    if fatal := [f"{words.named(field)} (it {how})" for field, how in model.fatal_blanks.items()]:
+        page.finding(
+            f"An empty box can stop {words.named(name)}. It gives no answer when any of these is "
+            f"blank: {words.series(fatal)}.",
+            lead=True,
+        )
     if model.unsteady:
-        page.finding(f"{name} answers differently {model.unsteady}.", lead=True)
+        page.finding(f"{words.named(name)} answers differently {model.unsteady}.", lead=True)
 
-# %% [markdown]
+# %% [markdown] tags=["folded"]
 # ## Every verdict
 #
 # `negligible` is only given where the same test, on the same rows, catches a planted fault
@@ -260,7 +301,7 @@ for name, ranking in ranked.items():
         for column in ("verdict", "direction"):
             table[column] = [item[column] for item in ranking]
         table[cohort.unit] = [item.counted for item in ranking]
-        page.table(table.rename_axis("change"), f"Every change, for {name}.")
+        page.table(table.rename_axis("change"), f"Every change, for {words.named(name)}.")
 
 # %% [markdown] tags=["section-needs-photos"]
 # ## With the lesion covered
@@ -269,16 +310,25 @@ for name, ranking in ranked.items():
 # lesion, from marks on it, or from the record.
 
 # %%
-for name, model in models.items():
-    if (name, "photo", "covered") not in seen:
-        continue
+pairs = {}
+for name in [name for name in models if (name, "photo", "covered") in seen]:
     covered = seen[name, "photo", "covered"].dropna(subset="pull")
     if covered["cancer"].nunique() == 2:
-        both = {"covered": covered, "whole": model.predict().loc[covered.index]}
-        areas = cohort.bootstrap().evaluate(both, ["cancer_auroc"], "photo")
+        pairs |= {
+            (name, "covered"): covered,
+            (name, "whole"): models[name].predict().loc[covered.index],
+        }
+if pairs:
+    areas = cohort.bootstrap().evaluate(pairs, ["cancer_auroc"], ["model", "photo"])
+    page.save(areas, "dependence_covered")
+    for name, own in areas.split("model").items():
+        area = own.one(photo="covered")
+        tells = "still tells" if area.against(0.5) == "higher" else "is not shown to tell"
         page.finding(
-            f"With the lesion covered, {name} tells cancer at an AUROC of "
-            f"{areas.one(photo='covered'):.2f}, against {areas.one(photo='whole'):.2f} without."
+            f"With the lesion covered, {words.named(name)} {tells} cancers from other lesions. In "
+            f"{area.counted} {cohort.unit}, its AUROC "
+            f"is {area:.2f}, against {own.one(photo='whole'):.2f} on the whole photo; 0.5 is "
+            "chance."
         )
 
 # %% [markdown]
@@ -294,10 +344,12 @@ for target in [target for name, kind, target in seen if (name, kind) == (audited
     photo = cohort.rows["photo"][row]
     (pixels,) = cohort.photos.pixels([photo])
     pictures += [pixels, np.asarray(dependence.changed(Image.fromarray(pixels), target, photo))]
-    titles += [f"as taken: {risk[row]:.2f}", f"{target}: {words.number(after[row], '.2f')}"]
-title = f"The cancer score of {audited}, before and after each change"
+    what = dependence.worded("photo", target)
+    titles += [f"as taken\n{risk[row]:.2f}", f"{what}\n{words.number(after[row], '.2f')}"]
 if pictures:
-    page.gallery(plots.photos(pictures, titles), "photo_changes", title, "Photos in pairs.")
+    title = f"The cancer score of {words.named(audited)}, before and after each change"
+    alt = f"Pairs of photos, with their scores: {'; '.join(titles)}.".replace("\n", " ")
+    page.gallery(plots.photos(pictures, titles), "photo_changes", title, alt)
 
 # %% [markdown] tags=["section-needs-tone"]
 # ## By skin tone
@@ -315,12 +367,23 @@ page.save(by_tone, "dependence_by_tone")
 moved = by_tone.filter(lambda e: e["metric"] == "calls_changed" and verdicts[key(e)] == "depends")
 moved = moved.assign(what=lambda e: dependence.worded(e["change"], e["target"]))
 if drawn := moved.filter(lambda item: item["model"] == audited and item.defined):
-    figure = drawn.plot("what", hue="tone", xlabel="share of calls")
-    title = f"Calls of {audited} that change, by skin tone"
-    page.figure(figure, "dependence_by_tone", title, "Calls changed, for each change and tone.")
     gaps = moved.differences("tone", [(darkest, lightest)]).verdicts()
-    if clear := gaps.without(verdict="inconclusive"):
-        sizes = clear.listed("{estimate:+.2f} for {model} with {what}")
-        page.finding(f"The share of calls changed, in tone {darkest} less {lightest}, is {sizes}.")
-    else:
-        page.finding(f"Whether these move tone {darkest} more than {lightest} is inconclusive.")
+    page.save(gaps.drop("what"), "dependence_tone_gap")
+    dark, light = (words.who("tone", each) for each in (darkest, lightest))
+    clear = gaps.without(verdict="inconclusive")
+    unequal = clear.filter(lambda item: item["model"] == audited)
+    judged, tones = words.named(audited), f"on {dark} and on {light}"
+    alt = f"Whether any change sways {judged} unequally {tones} is inconclusive."
+    if unequal:
+        alt = f"{judged} is swayed unequally {tones} by {unequal.listed('{what}')}."
+    figure = drawn.plot("what", hue="tone", xlabel="share of calls")
+    title = f"Calls of {judged} that change, by skin tone."
+    page.figure(figure, "dependence_by_tone", title, alt)
+    page.say(alt)
+    for gap in sorted(clear, key=lambda item: -abs(item.value))[:1]:
+        more, less = (dark, light) if gap.value > 0 else (light, dark)
+        page.finding(
+            f"{doing(gap)} sways {words.named(gap['model'])} more on {more} than on {less}. "
+            f"There it changes {words.per_100(gap)} more of every 100 calls.",
+            "dependence_by_tone",
+        )

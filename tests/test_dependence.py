@@ -1,16 +1,20 @@
 """Notebooks 08 and 10 on a trained model whose faults are planted, and known row by row."""
 
+import json
 import runpy
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import pick, results, run, select, write_study
+from page_checks import intervals_in_no_table
 from PIL import Image
-from sklearn.metrics import balanced_accuracy_score, recall_score
+from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
 
-from lesion_audit import Page, cross_fit, image_features, usual_arms
+from lesion_audit import Page, cross_fit, dependence, image_features, usual_arms
 from lesion_audit.data import demo
+from lesion_audit.data.study import load_study
+from lesion_audit.load import load_cohort
 
 # It reads the lesion's darkness, and is fooled by violet, by a stamp and by a blank sex.
 MODEL = """
@@ -138,6 +142,40 @@ def test_effects_on_the_record_equal_the_models_own(root, rows, calls):
     assert dark["estimate"] == pytest.approx(
         (blank != before)[rows["skin_type"] > 3].mean(), abs=1e-5
     )
+
+
+def test_the_front_page_is_offered_the_change_that_moves_most_calls(root):
+    notes = json.loads((root / "build/s/steps/10_model_dependence/notes.json").read_bytes())
+    (offered,) = [finding for finding in notes["findings"] if finding["answers"]]
+    found = select(results(root, "s", "dependence"), metric="calls_changed")
+    answered = found[(found["direction"] != "no answer") & (found["target"] != "covered")]
+    most = answered.loc[answered["estimate"].idxmax()]
+    assert offered["text"].lower().startswith(dependence.worded(most["change"], most["target"]))
+    assert "sways the model most" in offered["text"] and offered["answers"] == "depends"
+    assert offered["harm"] == pytest.approx(most["estimate"], abs=1e-5)
+    ink = next(each["text"] for each in notes["findings"] if each["text"].startswith("Adding pen"))
+    lost = pick(results(root, "s", "dependence"), target="ink", metric="specificity_change")
+    assert f"flags {-100 * lost['estimate']:.0f} (" in ink
+    assert [each for each in intervals_in_no_table(root, "s") if each[0].startswith("10")] == []
+
+
+def test_the_covered_lesion_and_the_gap_between_tones_equal_the_models_own(root, rows, calls):
+    gaps = results(root, "s", "dependence_tone_gap")
+    moved, dark = calls(sex=None) != calls(), rows["skin_type"] > 3
+    assert pick(gaps, change="blank", target="sex")["estimate"] == pytest.approx(
+        moved[dark].mean() - moved[~dark].mean(), abs=1e-5
+    )
+
+    areas, model = results(root, "s", "dependence_covered"), runpy.run_path(str(root / "faulty.py"))
+    cohort = load_cohort(load_study("s.yaml", root))
+    order = np.concatenate(dependence.rounds(cohort.rows, 500, 100, cohort.study.spec.seed))
+    sampled = cohort.rows.loc[order[: areas["n_images"][0]]]
+    some = rows.set_index("image").loc[sampled["image_id"]]
+    for photo, how in {"covered": "covered", "whole": ""}.items():
+        files = [Image.open(root / "photos" / f"{name}.jpg") for name in some.index]
+        scores = model["head"](model["embed"](dependence.changed(f, how, "") for f in files), some)
+        expected = roc_auc_score(some["cancer"], scores)
+        assert pick(areas, photo=photo)["estimate"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_degraded_photos_equal_the_models_own(root, rows, calls):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lesion_audit.base import words
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.photo_changes import GRID, NAMED, changed
 from lesion_audit.data.records import same_cells, usual_values
@@ -22,21 +23,26 @@ __all__ = ["GRID", "changed", "changes", "effects", "limits", "rounds", "tried",
 
 Change = tuple[str, str]  # swap, blank, default or photo; and its target
 CONTROLS = ["mirror", "again"]
+# Each can open a sentence: "Adding hair sways the model."
 PHOTO_WORDS = {
-    "ink": "pen marks",
-    "ruler": "a ruler",
-    "hair": "hair",
-    "frame": "a dark frame",
-    "blur": "blur",
-    "exposure": "a darker photo",
-    "colour_cast": "a warm colour cast",
-    "jpeg": "JPEG compression",
-    "noise": "camera noise",
-    "zoom": "a closer view",
-    "rotation": "rotation",
-    "covered": "the lesion covered",
+    "ink": "adding pen marks",
+    "ruler": "adding a ruler",
+    "hair": "adding hair",
+    "frame": "adding a dark frame",
+    "blur": "blurring the photo",
+    "exposure": "darkening the photo",
+    "colour_cast": "warming the colours",
+    "jpeg": "compressing the photo",
+    "noise": "adding camera noise",
+    "zoom": "zooming in",
+    "rotation": "turning the photo",
+    "covered": "covering the lesion",
 }
-RECORD_WORDS = {"swap": "{} swapped", "blank": "{} left blank", "default": "{} set to its default"}
+RECORD_WORDS = {
+    "swap": "swapping {} between patients",
+    "blank": "leaving {} blank",
+    "default": "setting {} to its default",
+}
 
 
 def changes(cohort: Cohort) -> list[Change]:
@@ -47,7 +53,9 @@ def changes(cohort: Cohort) -> list[Change]:
 
 
 def worded(change: str, target: str) -> str:
-    return PHOTO_WORDS[target] if change == "photo" else RECORD_WORDS[change].format(target)
+    if change == "photo":
+        return PHOTO_WORDS[target]
+    return RECORD_WORDS[change].format(words.named(target))
 
 
 def _targets(cohort: Cohort) -> dict[str, list[str]]:
