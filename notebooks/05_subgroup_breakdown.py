@@ -53,7 +53,8 @@ own_models = list(predictions) if page.spec.predictions else list(page.spec.trai
 judged = own_models if own_models and not page.spec.audited else [audited]
 calls, groups = page.predictions()[audited], cohort.subgroups
 has_scores = f"p_{cohort.classes[0]}" in calls
-page.say(f"The audited model is {audited}, on {len(calls):,} images. {' '.join(cohort.caveats)}")
+its_name = words.named(audited)
+page.say(f"This page audits {its_name}, on {len(calls):,} images. {' '.join(cohort.caveats)}")
 for caution in page.notes("cautions"):
     page.say(caution["text"])
 
@@ -77,10 +78,9 @@ RATES = ["cancer_sensitivity", "cancer_specificity"]
 headlines = [*RATES, "cancer_auroc" if has_scores else "accuracy"]
 hue = "model" if len(judged) > 1 else None
 figure = by_group.where(model=judged, metric=headlines).plot("who", hue=hue)
-title = f"{words.series(judged)} by group, with 95% intervals"
-page.figure(
-    figure, "subgroups", title, "Forest plots of sensitivity, specificity and AUROC by group."
-)
+title = f"How {words.names(judged)} did in each group, with 95% intervals"
+alt = recap.extremes(by_group.where(model=audited, metric=RATES[0]), "{estimate:.0%} for {who}")
+page.figure(figure, "subgroups", title, f"Cancers that {its_name} finds: {alt}.")
 
 # %% [markdown]
 # The other measures depend on a group's mix of diseases, and differ even under a model that treats
@@ -91,9 +91,10 @@ further = ["accuracy", "cancer_precision", "cancer_npv", "balanced_accuracy", "e
 measures = by_group.where(model=audited, metric=further).wide("who", style=".2f")
 sizes = [size.counted for size in by_group.where(model=audited, metric="accuracy")]
 measures.insert(0, cohort.unit, sizes)
-page.table(measures, f"More measures of {audited}.")
+page.table(measures, f"More measures of {its_name}.")
 page.table(
-    by_group.where(model=audited, metric="recall").wide("who", "class", ".2f"), "Recall by class."
+    by_group.where(model=audited, metric="recall").wide("who", "class", ".2f"),
+    "Recall: the share of each class that is given its right name.",
 )
 
 # %% [markdown]
@@ -104,9 +105,12 @@ page.table(
 pairs = by_pair.where(model=audited, metric=headlines)
 one_sided = pairs.filter(lambda estimate: not estimate.defined)["group"]
 if two_sided := pairs.without(group=one_sided):
-    alt = "Forest plots of sensitivity, specificity and AUROC for each pair of groups."
-    page.figure(two_sided.plot("who"), "crossings", f"{audited} where attributes cross", alt)
-if too_fine := [f"{a} with {b}" for a, b in pairs_asked if f"{a} × {b}" not in crossed]:
+    title = f"How {its_name} did where two attributes cross, with 95% intervals"
+    alt = recap.extremes(two_sided.where(metric=RATES[0]), "{estimate:.0%} for {who}")
+    page.figure(two_sided.plot("who"), "crossings", title, f"Cancers found: {alt}.", "subgroups")
+if too_fine := [
+    f"{words.named(a)} with {words.named(b)}" for a, b in pairs_asked if f"{a} × {b}" not in crossed
+]:
     page.say(f"Not crossed, as that gives over 60 groups: {words.series(too_fine)}.")
 
 # %% [markdown]
@@ -134,13 +138,28 @@ flagged = release.by_cancer(page, predictions)
 page.save(flagged, "by_cancer")
 if len(flagged["group"]) > 1:
     page.table(flagged.wide("group", "model", ".0%").rename_axis("cancer"), "Called any cancer.")
-worst_first = sorted(flagged.where(model=audited).filter(lambda share: share.defined), key=float)
-if shares := [f"{share:.0%} of {share['group']}" for share in worst_first]:
-    found_overall = by_group.one(model=audited, group="all", metric="cancer_sensitivity")
-    each_cancer = f": {words.series(shares, most=5)}" if len(shares) > 1 else ""
+found_overall = by_group.one(model=audited, group="all", metric="cancer_sensitivity")
+if found_overall.defined:
+    text = (
+        f"{its_name} misses about {100 - 100 * found_overall.value:.0f} of every 100 cancers "
+        f"here. It finds {found_overall:.0%}"
+    )
+    if len(each_cancer := flagged.where(model=audited).largest()) > 1:
+        hardest = each_cancer.items[-1]
+        text += f", and is weakest on {words.named(hardest['group'])}, with {hardest:.0%}"
+    page.finding(f"{text}.", "subgroups", lead=True)
+
+# %% [markdown]
+# A lesion that was biopsied looked worrying, so it is harder to clear than one that was not. Where
+# biopsies are known, specificity is given for each kind.
+
+# %%
+page.save(clearing := recap.specificities(cohort, predictions[audited]), "specificity")
+if (cleared_overall := clearing.items[0]).defined:
     page.finding(
-        f"{audited} flags {found_overall:.0%} of cancers{each_cancer}. Its specificity is "
-        f"{recap.specificity(cohort, predictions[audited])}.",
+        f"{its_name} raises a false alarm on about {100 - 100 * cleared_overall.value:.0f} of "
+        "every 100 other lesions. "
+        f"Its specificity is {recap.specificity(cohort, predictions[audited])}.",
         lead=True,
     )
 
@@ -154,10 +173,70 @@ for attribute, members in groups.items():
     cancers = bootstrap.evaluate(cohort.rows.loc[calls.index], ["cancer"], by=presence, empty=True)
     recorded, absent = cancers
     if (recorded - absent).against(0) != "inconclusive":
-        page.finding(
-            f"Whether {attribute} is recorded goes with the label: {recorded.value:.0%} of images "
+        page.say(
+            f"Whether {words.named(attribute)} is recorded goes with the diagnosis: "
+            f"{recorded.value:.0%} of images "
             f"with it are cancers, and {absent.value:.0%} of those without."
         )
+
+# %% [markdown]
+# ## The release rule
+#
+# A model that fails one group should not be used at all, as an essay by Spora Health argues. Here
+# a group **passes** if the lower ends of both its intervals meet the minimums, and **fails** if
+# either upper end is below. Otherwise it is **inconclusive**, and so is a group with no cases, or
+# too few to show. Those with no value recorded are judged on the side that they have, and a cancer
+# may have a minimum of its own. A model passes only if every group does, here and in any external
+# test. The calls are the model's own, not those of the operating point below.
+
+# %%
+page.source(release.verdict, release.judge)
+rule = release.judge(page, predictions)
+
+# %% [markdown]
+# How many patients would a group need, to pass? That depends on the model's true rate, which a
+# small group cannot tell us, so it is assumed: unless set, halfway between the minimum and 100%.
+# A patient's photos are taken to be called right or wrong together, unless the correlation is set
+# lower. The counts are of patients with cancer for sensitivity, and without for specificity.
+
+# %%
+plans = release.sample_sizes(page, assumed_rates, power, photo_correlation)
+page.save(plans, "sample_sizes")
+page.table(
+    plans.assign(metric=plans["metric"].map(words.metric_name)).rename(columns=words.metric_name),
+    f"The {cohort.unit} needed in each group.",
+)
+needs = plans.set_index(["class", "metric"])["needed"].astype(float)
+
+
+def needed(rate):
+    diagnosis = rate["group"] if rate["attribute"] == release.CANCER else "all"
+    return needs[diagnosis, rate["metric"]] if rate["verdict"] == "inconclusive" else np.nan
+
+
+with_needs = rule.annotate(needed=needed)
+page.save(with_needs, "release")
+
+# %% [markdown]
+# A group that already has that many and is still inconclusive probably has a rate close to the
+# minimum.
+
+# %%
+cards = {model: release.card(own, cohort.unit) for model, own in with_needs.split("model").items()}
+on_both_sides = (cohort.rows.groupby("patient_id")["cancer"].nunique() > 1).any()
+note = (
+    f" Some {cohort.unit} have both a cancer and another lesion, and count in both columns."
+    if on_both_sides
+    else ""
+)
+for model in judged:
+    page.table(cards[model], f"The release rule for {words.named(model)}.{note}", summary=True)
+release.state(page, rule, judged, "this cohort", cohort)
+
+# %%
+if len(predictions) > len(judged):
+    side_by_side = pd.DataFrame({model: lines["verdict"] for model, lines in cards.items()})
+    page.table(side_by_side, "The same rule for every model.")
 
 # %% [markdown]
 # ## Gaps against the rest
@@ -227,39 +306,74 @@ if judged_gaps:
     page.save(judged_gaps, "subgroup_gaps")
     drawn = judged_gaps.where(model=judged, metric=["accuracy", *headlines, "mean_recall"])
     title = "Each group minus the rest, with corrected intervals"
-    alt = "Forest plots of each group's gap, a panel a measure."
-    page.figure(drawn.plot("who", hue=hue, reference=0), "gaps", title, alt)
+    behind = drawn.where(verdict="lower")["who"]
+    alt = f"Shown to trail the rest on some measure: {words.series(behind, 'no group')}."
+    page.figure(drawn.plot("who", hue=hue, reference=0), "gaps", title, alt, "subgroup_gaps")
 
 # %%
 DEEDS = {
-    "cancer_sensitivity": "finds fewer of the cancers",
-    "cancer_specificity": "clears fewer of the other lesions",
+    "cancer_sensitivity": ("misses more cancers", "finds {} fewer of every 100 cancers"),
+    "cancer_specificity": (
+        "raises more false alarms",
+        "clears {} fewer of every 100 other lesions",
+    ),
+}
+STANDINGS = {  # by the release rule, so that the two do not seem to conflict
+    "passes": " That group still passes the release rule, which asks only for a minimum.",
+    "inconclusive": " Whether it meets the release rule's minimum is unsettled.",
 }
 
 
-def gaps_in_words(model, own):
-    clauses = [
-        f"{deed} for {clear.listed('{who}, a gap of {estimate:+.3f}')}"
-        for metric, deed in DEEDS.items()
-        if (clear := own.where(metric=metric, verdict="lower"))
-    ]
-    behind = own.without(metric=RATES).where(verdict="lower")
-    for metric, trailing in behind.split("metric").items():
-        clauses.append(f"trails in {words.metric_name(metric)} for {trailing.listed('{who}')}")
-    if clauses:
-        return f"Against the other groups, and after correction, {model} {'. It '.join(clauses)}."
-    return f"No group is shown to trail under {model}; small groups remain untested."
+def trailing(model, metric, behind):
+    worst, *others = sorted(behind, key=float)
+    fault, rate = DEEDS[metric]
+    who = words.who(worst["attribute"], worst["group"])
+    text = (
+        f"{words.named(model)} {fault} for {who}. It {rate.format(words.per_100(worst))} there "
+        "than in the other groups."
+    )
+    text += STANDINGS.get(cards[model]["verdict"].get(who), "")
+    if others:
+        text += (
+            " It also trails for "
+            f"{words.series((words.who(g['attribute'], g['group']) for g in others), most=4)}."
+        )
+    return text, -worst.value
 
 
+def none_trailing(model):
+    text = (
+        f"Under {words.named(model)}, no named group is shown to have more missed cancers or "
+        "false alarms than the rest."
+    )
+    sizes = rates.where(model=model, metric=RATES[0]).without(attribute="all")
+    small = sizes.filter(lambda e: e["group"] != NOT_RECORDED and e.n_patients < enough_patients)
+    if small:
+        return (
+            f"{text} That says little of {words.series(small['who'], most=4)}, with under "
+            f"{enough_patients} {cohort.unit} who have a cancer."
+        )
+    return f"{text} All groups were tested together, so a small gap could be missed."
+
+
+# %%
 for model, own in judged_gaps.where(model=judged).split("model").items():
-    leads = model == audited
-    page.finding(gaps_in_words(model, own), "gaps" if leads else None, lead=leads)
+    lower = own.where(verdict="lower")
+    for metric, behind in lower.where(metric=RATES).split("metric").items():
+        text, harm = trailing(model, metric, behind)
+        # A missed cancer matters more than a false alarm, and so is told first.
+        weight = 1 if metric == RATES[0] else 0.25
+        page.finding(text, "gaps", answers="fails", harm=weight * harm)
+    if not lower.where(metric=RATES):
+        page.finding(none_trailing(model), "gaps", answers="fails")
+    for who, behind in lower.without(metric=RATES).split("who").items():
+        page.say(f"For {who}, {words.named(model)} trails in {behind.listed('{metric}')}.")
 
 # %%
 SENSITIVITIES = ["cancer_sensitivity", "matched_sensitivity", "adjusted_sensitivity"]
 of_audited = judged_gaps.where(model=audited)
 if has_scores and of_audited:
-    caption = f"Each gap in the sensitivity of {audited}, as it stands and like for like."
+    caption = f"Each gap in the sensitivity of {its_name}, as it stands and like for like."
     page.table(
         of_audited.filter(lambda gap: gap["metric"] in SENSITIVITIES).wide("who", style="+.3f"),
         caption,
@@ -268,7 +382,7 @@ if has_scores and of_audited:
         own = of_audited.split("who")[who]
         *rate_gaps, matched = (own.one(metric=metric) for metric in [*RATES, "matched_sensitivity"])
         if matched.defined:
-            page.finding(
+            page.say(
                 f"For {who}, the gap in sensitivity at matched specificity is {matched:+.3f}: "
                 f"{gaps.cause(*rate_gaps, matched)}."
             )
@@ -277,7 +391,7 @@ if has_scores and of_audited:
 # ### Does another model widen or narrow the gaps?
 #
 # This is the size of each gap under one model minus its size under a baseline, on the same
-# resamples. The baseline is the image model where there is one, and otherwise the audited model.
+# resamples. The baseline is the photo model where there is one, and otherwise the audited model.
 # It gets an interval only where both sides of the gap have enough patients.
 
 
@@ -302,30 +416,26 @@ if moved:
     focus = moved.where(
         model=[m for m in moved["model"] if m in [*judged, "fusion"]] or moved["model"][:3]
     )
-    title, alt = (
-        f"Size of each gap minus its size under {baseline}",
-        "Forest plots of how gaps change between models.",
+    clear = focus.without(verdict="inconclusive")
+    changes = clear.listed(
+        "{verdict} for {who} in {metric} under {model}", "not shown to widen or narrow"
     )
-    page.figure(focus.plot("who", hue="model", reference=0), "gap_changes", title, alt)
-    template, unclear = (
-        "{verdict} for {who} in {metric} under {model}",
-        "not shown to widen or narrow",
-    )
-    page.say(
-        f"Against {baseline}, gaps are "
-        f"{focus.without(verdict='inconclusive').listed(template, unclear)}."
-    )
-else:
-    page.say("There is no second model, or no group, to compare.")
+    result = f"Against {words.named(baseline)}, gaps are {changes}."
+    title = f"Size of each gap minus its size under {words.named(baseline)}"
+    page.figure(focus.plot("who", hue="model", reference=0), "gap_changes", title, result)
+    page.say(result)
 
 # %% [markdown]
 # ## Case mix, or the model?
 #
+# A group can have the best accuracy only because it has the easiest diseases.
+
+# %% [markdown] tags=["needs-papers"]
 # An essay on Arthur's blog, about a dermatology app, noticed that the group with the best accuracy
 # had the worst mean sensitivity. A simulation shows how. The made-up model is worse for group B on
 # *both* diseases, but B mostly has the easy one.
 
-# %%
+# %% tags=["needs-papers"]
 rng = np.random.default_rng(page.spec.seed)
 
 
@@ -344,7 +454,7 @@ simulated = pd.DataFrame({"A": simulate(0.5, 0.95, 0.7), "B": simulate(0.95, 0.9
 page.table(simulated.rename_axis("group"), "A simulation, not this cohort.")
 
 # %% [markdown]
-# So each real gap in accuracy is split in two (Kitagawa's decomposition). The **model** part is the
+# Each gap in accuracy is split in two (Kitagawa's decomposition). The **model** part is the
 # gap that would remain if both sides had the same mix of classes: the difference in each class's
 # recall, weighted by its mean share. The rest is **case mix**, and so is a class that only one side
 # has, or that either has on under five patients.
@@ -365,32 +475,35 @@ from_mix = accuracy_gap - from_model
 # %%
 parts = Estimates.concat([from_mix.assign(metric="case mix"), from_model.assign(metric="model")])
 causes = parts.grouped_by("attribute", "group").verdicts()
-if causes:
-    page.save(causes, "case_mix")
-    axis = "part of the gap in accuracy, with corrected intervals"
-    figure = causes.plot("who", panel=None, hue="metric", reference=0, xlabel=axis)
-    title = f"Where {audited}'s gaps in accuracy come from"
-    page.figure(figure, "case_mix", title, "Each group's gap, split into case mix and the model.")
-
-# %%
 explained = [
-    f"{effect} by {cause} for {clear.listed('{who}')}"
-    for verdict, effect in {"lower": "lowered", "higher": "raised"}.items()
-    for part, cause in {"case mix": "its case mix", "model": "the model"}.items()
+    f"{cause} {effect} it for {clear.listed('{who}')}."
+    for verdict, effect in {"lower": "lowers", "higher": "raises"}.items()
+    for part, cause in {"case mix": "The mix of diseases", "model": "The model itself"}.items()
     if (clear := causes.where(metric=part, verdict=verdict))
 ]
+if causes:
+    page.save(causes, "case_mix")
 if any(part.defined for part in causes):
-    page.finding(
-        f"Accuracy is {'; '.join(explained)}."
+    result = (
+        " ".join(["Accuracy differs between groups.", *explained])
         if explained
         else "No gap in accuracy has a clear cause."
     )
-    ahead = of_audited.where(metric="accuracy").filter(lambda gap: gap.value > 0)["who"]
-    trailing = of_audited.where(metric="mean_recall").filter(lambda gap: gap.value < 0)["who"]
-    misleading = words.series(who for who in ahead if who in trailing)
-    page.say(f"Ahead on accuracy but behind on mean recall, by point estimates: {misleading}.")
-else:
-    page.say("No group of this cohort has enough patients of each class to split its gap.")
+    axis = "part of the gap in accuracy, with corrected intervals"
+    figure = causes.plot("who", panel=None, hue="metric", reference=0, xlabel=axis)
+    page.figure(
+        figure, "case_mix", f"Where the gaps in the accuracy of {its_name} come from", result
+    )
+    page.say(result)
+
+# %%
+ahead = of_audited.where(metric="accuracy").filter(lambda gap: gap.value > 0)["who"]
+lagging = of_audited.where(metric="mean_recall").filter(lambda gap: gap.value < 0)["who"]
+if misleading := [who for who in ahead if who in lagging]:
+    page.say(
+        f"Accuracy may flatter the model for {words.series(misleading)}: by point estimates it is "
+        "above the rest there, while mean recall is below."
+    )
 
 # %% [markdown]
 # ## A clinical operating point
@@ -431,11 +544,14 @@ if can_set_threshold:
     page.save(point, "operating_point")
     page.table(point.wide("who"), f"One threshold for all, near {thresholds.median():.3g}.")
     page.finding(
-        f"Set to find {words.setting(target_sensitivity)} of cancers, {audited} finds "
-        f"{found.one():.0%}. Its specificity is then {recap.specificity(cohort, referred)}. At a "
-        f"prevalence of {words.setting(prevalence)}, and with non-cancers like these, "
+        f"Set to find {words.setting(target_sensitivity)} of cancers, {its_name} would send on "
+        "about "
+        f"{100 - 100 * cleared.one().value:.0f} of every 100 other lesions. It then finds "
+        f"{found.one():.0%} of cancers. At a "
+        f"prevalence of {words.setting(prevalence)}, and with other lesions like these, "
         f"{precision.one():.0%} of its referrals would be cancer."
     )
+    page.say(f"Its specificity is then {recap.specificity(cohort, referred)}.")
 
 # %% [markdown]
 # Net benefit counts the cancers referred, less the needless referrals weighted by the odds of the
@@ -465,69 +581,12 @@ if has_probabilities:
         ylim=(-0.05, None),
     )
     ax.legend()
-    alt = "Decision curves for the model and for referring everyone."
-    page.figure(ax, "net_benefit", "Net benefit, with 95% bands", alt)
     lead = benefit.differences("model", [(audited, "refer everyone")]).verdicts()
-    better = lead.where(verdict="higher").listed("{threshold:.0%}")
-    page.say(f"Thresholds at which {audited} is shown to beat referring everyone: {better}.")
-
-# %% [markdown]
-# ## The release rule
-#
-# An essay by Spora Health holds that a model which fails one group should not be used at all. Here
-# a group **passes** if the lower ends of both its intervals meet the minimums, and **fails** if
-# either upper end is below. Otherwise it is **inconclusive**, and so is a group with no cases, or
-# too few to show. Those with no value recorded are judged on the side that they have, and a cancer
-# may have a minimum of its own. A model passes only if every group does, here and in any external
-# test. The calls are the model's own, not those of the operating point above.
-
-# %%
-page.source(release.verdict, release.judge)
-rule = release.judge(page, predictions)
-
-# %% [markdown]
-# How many patients would a group need, to pass? That depends on the model's true rate, which a
-# small group cannot tell us, so it is assumed: unless set, halfway between the minimum and 100%.
-# A patient's photos are taken to be called right or wrong together, unless the correlation is set
-# lower. The counts are of patients with cancer for sensitivity, and without for specificity.
-
-# %%
-plans = release.sample_sizes(page, assumed_rates, power, photo_correlation)
-page.save(plans, "sample_sizes")
-page.table(
-    plans.assign(metric=plans["metric"].map(words.metric_name)),
-    f"The {cohort.unit} needed in each group.",
-)
-needs = plans.set_index(["class", "metric"])["needed"].astype(float)
-
-
-def needed(rate):
-    diagnosis = rate["group"] if rate["attribute"] == release.CANCER else "all"
-    return needs[diagnosis, rate["metric"]] if rate["verdict"] == "inconclusive" else np.nan
-
-
-with_needs = rule.annotate(needed=needed)
-page.save(with_needs, "release")
-
-# %% [markdown]
-# A group that already has that many and is still inconclusive probably has a rate close to the
-# minimum.
-
-# %%
-cards = {model: release.card(own, cohort.unit) for model, own in with_needs.split("model").items()}
-on_both_sides = (cohort.rows.groupby("patient_id")["cancer"].nunique() > 1).any()
-note = (
-    " Some have both a cancer and another lesion, and count in both columns."
-    if on_both_sides
-    else ""
-)
-for model in judged:
-    page.table(cards[model], f"The release rule for {model}, in {cohort.unit}.{note}", summary=True)
-release.state(page, rule, judged, "this cohort", cohort)
-
-# %%
-if len(predictions) > len(judged):
-    side_by_side = pd.DataFrame({model: lines["verdict"] for model, lines in cards.items()})
-    page.table(side_by_side, "The same rule for every model.")
-    failing = words.series(rule.where(verdict="fails")["model"])
-    page.finding(f"Models that fail the rule for some group: {failing}.")
+    better = lead.where(verdict="higher").listed("{threshold:.0%}", "")
+    result = (
+        f"{its_name} beats referring everyone at thresholds of {better}."
+        if better
+        else f"{its_name} is not shown to beat referring everyone at any threshold."
+    )
+    page.figure(ax, "net_benefit", "Net benefit, with 95% bands", result)
+    page.say(result)

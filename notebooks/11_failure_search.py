@@ -89,7 +89,7 @@ RATES = {"cancer_sensitivity": "cancers found", "cancer_specificity": "other les
 for model, of_model in shown.where(model=judged).split("model").items():
     lines = [
         {
-            "slice": item["slice"],
+            "slice": words.conditions(item["slice"]),
             "rate": RATES[item["metric"]],
             cohort.unit: item.counted,
             "observed": words.share(item["observed"]),
@@ -101,51 +101,65 @@ for model, of_model in shown.where(model=judged).split("model").items():
         for item in of_model
         if not item.withheld
     ]
-    page.table(pd.DataFrame(lines), f"The slices of {model}, clearest first.")
+    page.table(pd.DataFrame(lines), f"The slices of {words.named(model)}, clearest first.")
 
 # %%
-FAULTS = {
-    "cancer_sensitivity": ("misses more cancers", "finds {:.0%} of the cancers"),
-    "cancer_specificity": ("raises more false alarms", "clears {:.0%} of the other lesions"),
+FAULTS = {  # with the weight of each: a missed cancer matters more than a false alarm
+    "cancer_sensitivity": ("misses more cancers", "finds {:.0%} of the cancers", 1),
+    "cancer_specificity": ("raises more false alarms", "clears {:.0%} of the other lesions", 0.25),
+}
+CASE_MIX = {
+    "explains most": " Harder diagnoses explain most of that.",
+    "explains part": " Harder diagnoses explain part of that.",
 }
 
 
 def in_words(item):
-    fault, rate = FAULTS[item["metric"]]
+    (fault, rate, _), model = FAULTS[item["metric"]], words.named(item["model"])
     if item.withheld:
-        return (
-            f"{item['model']} {fault} in a slice that cannot be shown without giving patients away."
-        )
-    mix = "" if item["case_mix"] == "one diagnosis" else f" Case mix {item['case_mix']} of the gap."
+        return f"{model} {fault} in a group that cannot be shown without giving patients away."
     return (
-        f"{item['model']} {fault} where {item['slice']} ({item.counted} {cohort.unit}). There it "
-        f"{rate.format(item)}, against {words.share(item['overall'])} overall.{mix}"
+        f"{model} {fault} in one group: {words.conditions(item['slice'])}. In those "
+        f"{item.counted} {cohort.unit} it "
+        f"{rate.format(item)}, against {words.share(item['overall'])} "
+        f"overall.{CASE_MIX.get(item['case_mix'], '')}"
     )
 
 
+def harm(item):
+    return FAULTS[item["metric"]][2] * (item["overall"] - item.value) if item.defined else 0
+
+
+# %%
 for model in judged:
     worse = shown.where(model=model, verdict="worse")
     for metric in RATES:
         for place, item in enumerate(worse.where(metric=metric).items[:2]):
-            first = model == judged[0] and not place
-            page.finding(in_words(item), "slices" if first else None, lead=first)
+            answers = "fails" if item is max(worse, key=harm) else None
+            lead = model == judged[0] and not place
+            page.finding(in_words(item), "slices", lead, answers=answers, harm=harm(item))
     if not worse and len(searched.columns):
         page.finding(
-            f"The search shows no slice on which {model} does worse. A small or mild one would "
-            "not be found."
+            f"A search of combined groups shows none on which {words.named(model)} does worse. A "
+            "small or mild weakness would "
+            "not be found.",
+            lead=model == judged[0],
         )
 
 # %%
 if drawn := shown.where(model=judged[0], verdict="worse").filter(lambda item: item.defined):
-    named = drawn.assign(
-        line=lambda item: f"{textwrap.fill(item['slice'], 45)}\n({RATES[item['metric']]})"
+    lines = drawn.assign(group_name=lambda item: words.conditions(item["slice"]))
+    named = lines.assign(
+        line=lambda item: f"{textwrap.fill(item['group_name'], 45)}\n({RATES[item['metric']]})"
     )
     figure = named.plot("line", panel=None, xlabel="expected rate, with its corrected interval")
-    figure.set_figheight(1.1 + 0.55 * len(drawn))
+    figure.set_figheight(0.9 + 0.55 * len(drawn))
     overall = [item["overall"] for item in drawn]
     figure.axes[0].plot(overall, range(len(drawn)), "|", color="black", markersize=16)
-    title = f"Where {judged[0]} does worse. The black tick is everyone's rate."
-    page.figure(figure, "slices", title, "The rate in each weak slice, beside everyone's.")
+    title = f"Where {words.named(judged[0])} does worse. The black tick is everyone's rate."
+    page.figure(
+        figure, "slices", title, lines.listed("{metric} is {estimate:.0%} for {group_name}")
+    )
 
 # %% [markdown] tags=["section-needs-photos"]
 # ## The mistakes themselves

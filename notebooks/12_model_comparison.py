@@ -29,7 +29,7 @@ own = [*page.spec.trained, *cohort.imported["model"].unique()]
 audited = page.audited(list(predictions), strict=True)
 pairs = comparison.pairs(predictions, own if own and not page.spec.audited else [audited], baseline)
 if not pairs:
-    page.finding(f"{audited} is the only model, so there is nothing to compare.")
+    page.finding("There is only one model, so there is nothing to compare.")
 elif len(thresholds := thresholds_of(cohort)):
     page.table(thresholds, "A lesion is called cancer from this score up.", "thresholds")
 
@@ -57,9 +57,10 @@ if pairs:
         f"The margin is {margin:g}, and the matched sensitivity "
         f"{words.setting(matched_sensitivity)}. The saved table has each pair both ways round."
     )
-if apart := [f"{a} with {b}" for a, b in pairs if (a, b) not in by_pair]:
+if apart := [f"{words.named(a)} with {words.named(b)}" for a, b in pairs if (a, b) not in by_pair]:
     page.finding(
-        f"Not compared: {words.series(apart)}. They scored different images, or so nearly the same "
+        f"Some models cannot be compared: {words.series(apart)}. They scored different images, or "
+        "so nearly the same "
         "that the few others could be worked out."
     )
 
@@ -68,33 +69,48 @@ for (model, versus), found in by_pair.items():
     table = found.where(attribute="all").wide("metric", "model", "+.3f")
     table.columns = ["difference"]
     table["verdict"] = [item["verdict"] for item in found.where(attribute="all")]
-    page.table(table.rename_axis("measure"), f"{model} minus {versus}, for everyone.")
+    page.table(
+        table.rename_axis("measure"),
+        f"{words.named(model)} minus {words.named(versus)}, for everyone.",
+    )
 
 # %%
-STANDINGS = {
-    "better": "better",
-    "no worse": f"no worse (within {margin:g})",
-    "worse": "worse",
-    "inconclusive": "not shown to be as good",
+FINDING = {
+    "better": "finds more cancers than {}",
+    "no worse": "is no worse than {} at finding cancers",
+    "worse": "finds fewer cancers than {}",
+    "inconclusive": "is not shown to find as many cancers as {}",
+}
+CLEARING = {
+    "better": "raises fewer false alarms",
+    "no worse": "is no worse on false alarms",
+    "worse": "raises more false alarms",
+    "inconclusive": "may raise more false alarms",
 }
 
 
+def points(gap):
+    if gap.against(0) == "inconclusive":
+        return f"differs by {words.per_100(gap)} points"
+    return f"is {words.per_100(gap)} points {gap.against(0)}"
+
+
 def in_words(model, versus, found):
-    sensitivity, specificity = (
-        found.one(attribute="all", metric=metric) for metric in comparison.OF_CALLS
-    )
+    finds, clears = (found.one(attribute="all", metric=metric) for metric in comparison.OF_CALLS)
     text = (
-        f"Against {versus}, {model} is {STANDINGS[sensitivity['verdict']]} at finding cancers, and "
-        f"{STANDINGS[specificity['verdict']]} at clearing other lesions. Its sensitivity differs "
-        f"by {sensitivity:+.3f}, and its specificity by {specificity:+.3f}."
+        f"{words.named(model)} {FINDING[finds['verdict']].format(words.named(versus))}, and "
+        f"{CLEARING[clears['verdict']]}. Its sensitivity {points(finds)}, and its specificity "
+        f"{points(clears)}."
     )
-    behind = found.without(attribute="all").where(verdict="worse").split("metric")
-    losses = [f"in {words.metric_name(m)} for {of.listed('{who}')}" for m, of in behind.items()]
-    return f"{text} It is worse {'; '.join(losses)}." if losses else text
+    if "no worse" in (finds["verdict"], clears["verdict"]):
+        text += f" “No worse” rules out a loss of {100 * margin:g} in 100."
+    if behind := found.without(attribute="all").where(verdict="worse")["who"]:
+        text += f" It does worse on some measure for {words.series(behind, most=4)}."
+    return text
 
 
 for place, (pair, found) in enumerate(by_pair.items()):
-    page.finding(in_words(*pair, found), None if place else "comparison", lead=not place)
+    page.finding(in_words(*pair, found), "comparison", lead=not place)
 
 # %% [markdown]
 # ## In every group
@@ -106,10 +122,14 @@ for place, (pair, found) in enumerate(by_pair.items()):
 # %%
 if drawn := dict(list(by_pair.items())[:3]):
     named = judged.filter(lambda item: (item["model"], item["versus"]) in drawn).assign(
-        pair=lambda item: f"{item['model']} minus {item['versus']}"
+        pair=lambda item: f"{words.label(item['model'])} minus {words.label(item['versus'])}"
     )
-    title = f"{words.series(named['pair'])}; above zero, the first is ahead"
-    alt = "Forest plots of the paired difference in each group, a panel a measure."
+    title = (
+        f"Differences in each group: {words.series(named['pair'])}. Above zero, the first is ahead."
+    )
+    alt = named.where(attribute="all", metric="cancer_sensitivity").listed(
+        "{pair} is {estimate:+.3f} in {metric}"
+    )
     hue = "pair" if len(drawn) > 1 else None
     page.figure(named.plot("who", hue=hue, reference=0), "comparison", title, alt)
 
@@ -122,11 +142,12 @@ for pair, found in by_pair.items():
         if smaller := groups.matching((groups - lead).verdicts().where(verdict="lower")):
             least = min(smaller.filter(lambda e: e["group"] == "recorded") or smaller, key=float)
             page.finding(
-                f"The lead of {lead['model']} over {lead['versus']} is uneven. In "
+                f"The lead of {words.named(lead['model'])} over {words.named(lead['versus'])} is "
+                "uneven. In "
                 f"{words.metric_name(metric)} it is {lead:+.3f} for everyone, but {least:+.3f} for "
-                f"{least['attribute']} {least['group']}. It is shown to be smaller for "
-                f"{smaller.listed('{who}')}."
+                f"{words.who(least['attribute'], least['group'])}."
             )
+            page.say(f"That lead is shown to be smaller for {smaller.listed('{who}')}.")
 
 # %% [markdown]
 # ## Cancers that one finds and the other misses
@@ -142,8 +163,10 @@ if len(counts):
     page.table(headed, "Which model calls each image rightly.")
     for first in counts[counts["among"] == "cancers"].head(1).itertuples():
         page.finding(
-            f"{first.model} finds {words.count(first.only_model_right, 'cancers')} that "
-            f"{first.versus} misses, and misses {first.only_versus_right:,} that it finds."
+            f"{words.named(first.model)} finds {words.count(first.only_model_right, 'cancers')} "
+            "that "
+            f"{words.named(first.versus)} misses, and misses {first.only_versus_right:,} that it "
+            "finds."
         )
 elif any(gap.defined for gap in judged):
     page.finding(

@@ -10,6 +10,8 @@
 # # Summary
 
 # %%
+from importlib.metadata import version
+
 import pandas as pd
 
 from lesion_audit import Page, guard_fields, recap, release, words
@@ -31,44 +33,70 @@ if spec.external:
 verdicts["verdict"] = [release.overall(row) for row in verdicts.fillna("inconclusive").to_numpy()]
 
 # %%
-READINGS = {
-    "passes": "meets the release rule",
-    "fails": "is not ready for release",
-    "inconclusive": "is not shown to be ready for release",
-}
+on_release = recap.answers(page, "release")
 for model in dict.fromkeys(note["model"] for note in page.notes("release")):
-    page.verdict(model, verdicts["verdict"][model])
-for key, question in {
-    "release": "May it be released?",
-    "depends": "What does it depend on?",
-    "fails": "Whom does it fail?",
-}.items():
-    recap.answer(question, recap.answers(page, key)[:3])
+    page.verdict(model, verdict := verdicts["verdict"][model])
+    if verdict != "fails" and (untested := list(verdicts.columns[verdicts.loc[model].isna()])):
+        text = (
+            f"{words.named(model)} cannot pass yet. It has not been tested on "
+            f"{words.series(untested)}, as the study asks."
+        )
+        on_release.insert(0, {"text": text, "link": "index.html#The-verdicts"})
+
+# %%
+UNANSWERED = {
+    "May it be released?": "No page of this study applies the release rule.",
+    "What does it depend on?": "No page of this study tests that. It takes the model itself.",
+    "Whom does it fail?": "No page of this study compares groups of patients.",
+}
+first_screen = [on_release, recap.answers(page, "depends")[:3], recap.answers(page, "fails")[:3]]
+for (question, otherwise), findings in zip(UNANSWERED.items(), first_screen, strict=True):
+    recap.answer(question, findings or [{"text": otherwise}])
 
 # %% [markdown]
 # ## The verdicts
 #
-# A model's verdict is the worse of those on this cohort and on any second one. If the study has an
-# external test that the model has not taken, it cannot pass. A group can trail the others and still
-# pass, as the rule asks only for a minimum.
+# A group **passes** if it is shown to reach the study's minimums, **fails** if it is shown to fall
+# short, and is otherwise **inconclusive**. A model takes the worst verdict of any group, here or on
+# a second cohort.
 
 # %%
 for note in page.notes("tables"):
     page.table(pd.DataFrame(note["rows"]), note["caption"])
+for note in page.notes("release scope"):
+    page.say(note["text"])
 if len(verdicts):
     every_model = verdicts.fillna("not tested").rename_axis(columns=None)
-    page.table(every_model, "The release rule for each model.", "verdicts")
-else:
-    page.say("No page of this study applies the release rule.")
+    if verdicts.shape == (1, 2):  # the first screen has said it all
+        page.save(every_model.reset_index(), "verdicts")
+    else:
+        page.table(every_model, "The release rule for each model.", "verdicts")
 
 # %% [markdown]
-# ## One figure from each page
+# ## Each study section in one figure
 
 # %%
-recap.main_figures(page, [])
+recap.main_figures(page, said=[finding["text"] for each in first_screen for finding in each])
 
 # %% [markdown]
-# ## Model card and data card
+# ## Limits
+#
+# - Intervals allow for other patients and other folds of this cohort, and say nothing of another
+#   clinic or camera.
+# - An inconclusive result is not evidence that there is no gap.
+# - Labels and subgroups are taken as recorded, with whatever errors they hold.
+# - The release rule's minimums are the study file's, not a clinical standard. Meeting them is not
+#   evidence of clinical safety.
+
+# %%
+for caveat in [*cohort.caveats, *(note["text"] for note in page.notes("caveats")), *spec.limits]:
+    page.say(caveat)
+
+# %% [markdown]
+# ## For authors and referees
+
+# %% [markdown] tags=["folded"]
+# ### Model card and data card
 
 # %%
 start = "The photo" if "photos" in cohort.supports else "The class shares"
@@ -80,12 +108,13 @@ KINDS = {
     "dropout_fusion": "Fusion that is also trained on records with fields hidden.",
     "fusion_without_form": "Fusion without the first block of fields that are blank together.",
     "guarded_fusion": f"{start}, plus each answered field's evidence; a blank adds none.",
-    "caen": "A backbone with attention, adaptive class costs and balancing augmentation.",
+    "caen": "CAEN, the Cost-Aware EfficientNet: attention, class costs and balancing augmentation.",
 }
 fitted = dict.fromkeys(note["name"] for note in page.notes("models"))
 kinds = {name: KINDS.get(name, "Supplied by the study's authors.") for name in fitted}
 if kinds:
-    page.table(pd.DataFrame(kinds.items(), columns=["model", "what it is"]), "The models.")
+    described = [(name, f"“{name}”", kind) for name, kind in kinds.items()]
+    page.table(pd.DataFrame(described, columns=["model", "in files", "what it is"]), "The models.")
 
 
 # %%
@@ -99,7 +128,7 @@ def how_it_was_made(name):
     if name == "guarded_fusion":
         made["fields"] = str(guard_fields(cohort))
     elif name not in ("image", "kernel", "caen", "fusion_without_form"):
-        made["fields"] = words.series(cohort.fields, most=40)
+        made["fields"] = words.names(cohort.fields, most=40)
     draws = next(note.get("draws", 1) for note in page.notes("models") if note["name"] == name)
     made["tested"] = (
         f"Out-of-fold in {words.count(draws, 'draws')} of {spec.folds} folds, with "
@@ -126,75 +155,122 @@ if spec.predictions or spec.trained or kinds:
     )
 
 # %%
-full_names = spec.cohort.classes
-classes = words.series(f"{c} ({full_names[c]})" if c in full_names else c for c in cohort.classes)
+size = f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}"
+READS = {
+    "image": "reads the photo alone",
+    "kernel": "reads the photo alone",
+    "metadata": "reads the record alone",
+    "fusion": "reads the photo and the record, blanks included",
+    "guarded_fusion": "takes evidence from answers in the record but none from blanks",
+}
+subjects = [note["model"] for note in page.notes("release")] or [audited]
+opening = f"An audit of {words.names(dict.fromkeys(subjects))} on {size}" if audited else size
+cast = [
+    f"{words.named(m)} {READS[m]}."
+    for m in dict.fromkeys([audited, "fusion"])
+    if m in READS and m in kinds
+]
 page.introduce(
-    f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}, diagnosed as "
-    f"{classes}. Counted as cancer: {words.series(cohort.malignant)}. Brackets hold 95% intervals."
+    " ".join(
+        [
+            f"{opening}.",
+            f"Counted as cancer: {words.names(cohort.malignant, most=5)}.",
+            *cast,
+            "Brackets hold 95% intervals.",
+        ]
+    )
 )
-if kind := kinds.get(audited):
-    page.introduce(f"The audited model is {audited}: {kind[0].lower()}{kind[1:]}")
 
 
 # %%
 def tally(column):
     patients = rows["patient_id"].groupby(column, observed=False).nunique()
-    return "; ".join(f"{level} ({count:,})" for level, count in patients.items())
+    return "; ".join(f"{words.label(level)} ({count:,})" for level, count in patients.items())
 
 
 data_card = {
     "source": spec.credit or "Not stated.",
-    "size": f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}",
+    "size": size,
     "left out": words.count(len(cohort.excluded), "rows"),
     "classes": tally(
         cohort.pooled(cohort.rows.get("diagnosis", cohort.rows["label"]), 30)[rows.index]
     ),
-    "cancer": words.series(cohort.malignant),
+    "cancer": words.names(cohort.malignant),
 } | {attribute: tally(groups[rows.index]) for attribute, groups in cohort.subgroups.items()}
 page.table(
     pd.DataFrame(data_card.items(), columns=["item", "data card"]),
     f"The cohort. Groups are counted in {cohort.unit}, and one may fall in several.",
 )
 
-# %% [markdown]
-# ## Published figures beside ours
+# %% [markdown] tags=["folded"]
+# ### Methods, in a paragraph for a manuscript
+
+# %%
+rule, made = spec.release, how_it_was_made(audited) if audited else {}
+methods = [f"We analysed {size}, and counted {words.names(cohort.malignant)} as cancer."]
+if len(cohort.excluded):
+    methods.append(f"We left out {words.count(len(cohort.excluded), 'rows')} of the table.")
+if "tested" in made:
+    methods.append(f"We audited {words.named(audited)}. {made['kind']}")
+    if "backbones" in made:
+        methods.append(f"Its backbones were {made['backbones']}.")
+    methods.append(f"Its predictions were {made['tested'][0].lower()}{made['tested'][1:]}")
+elif audited:
+    methods.append(
+        f"We audited {words.names(dict.fromkeys(subjects))} as supplied, and fitted no part of it."
+    )
+if len(cohort.subgroups.columns):
+    methods.append(f"We broke results down by {words.names(cohort.subgroups)}.")
+methods.append(
+    f"Intervals are 95% intervals from {cohort.resamples:,} resamples of whole {cohort.unit}, "
+    "conditional on the fitted models, with "
+    "one unseen case added to each resample to widen them in small groups. Differences were "
+    "paired on the same resamples, "
+    "and families of comparisons were corrected by the largest standardized deviation in each "
+    "resample."
+)
+if len(verdicts):
+    methods.append(
+        "A group passed the release rule if the lower limits of its sensitivity and specificity "
+        "for cancer reached "
+        f"{words.setting(rule.cancer_sensitivity)} and {words.setting(rule.cancer_specificity)}, "
+        "and failed if either upper limit fell short."
+    )
+    methods += [
+        f"The minimum for {words.named(c)} was {words.setting(least)}."
+        for c, least in rule.cancers.items()
+    ]
+page.say(
+    " ".join(
+        [
+            *methods,
+            f"The software was lesion-audit {version('lesion-audit')}, with seed {spec.seed}.",
+        ]
+    )
+)
+
+# %% [markdown] tags=["folded"]
+# ### What the measures mean
+#
+# - Rates are shares of images. *Cancer sensitivity* is the share of cancers called any cancer, and
+#   *cancer specificity* the share of other lesions called none.
+# - *Recall* is the share of a class that is given its right name, and *balanced accuracy* is the
+#   mean of the classes' recalls.
+# - *AUROC* is the chance that a case scores higher than a non-case: 0.5 is guessing, and 1 is
+#   perfect. *Macro AUROC* is its mean over the classes.
+# - A *corrected* interval is widened so that all those in its figure or table hold at once. Each
+#   page says which are corrected.
+
+# %% [markdown] tags=["folded", "section-needs-papers"]
+# ### Published figures beside ours
 
 # %%
 if published := page.notes("published"):
-    page.table(
-        pd.DataFrame(published),
-        "Intervals are uncorrected. Each page says how our protocol differs.",
-        "published",
-    )
-else:
-    page.say("The study file gives no published figures.")
+    caption = "Intervals are uncorrected. Each page says how our protocol differs."
+    page.table(pd.DataFrame(published), caption, "published")
 
-# %% [markdown]
-# ## How to read the figures
-#
-# - Rates are shares of images. *Cancer sensitivity* is the share of cancers called any cancer, and
-#   *cancer specificity* the share of other lesions called none. *Balanced accuracy* is the mean of
-#   the classes' recalls; *macro AUROC* is the mean of their areas under the ROC curve.
-# - Intervals come from resampling whole patients, or the unit that stands in for them. Each
-#   resample gains one unseen patient, which widens the interval where cases are few.
-# - A *corrected* interval is widened so that all those in its figure or table hold at once, by the
-#   largest standardized deviation in each resample. Each page says which are corrected.
-#
-# ## Limits
-#
-# - Intervals allow for other patients and other folds of this cohort, and say nothing of another
-#   clinic or camera.
-# - An inconclusive result is not evidence that there is no gap.
-# - Labels and subgroups are taken as recorded, with whatever errors they hold.
-# - The release rule's minimums are the study file's, not a clinical standard. Meeting them is not
-#   evidence of clinical safety.
-
-# %%
-for caveat in [*cohort.caveats, *(note["text"] for note in page.notes("caveats")), *spec.limits]:
-    page.say(caveat)
-
-# %% [markdown]
-# ## Reporting checklists
+# %% [markdown] tags=["folded"]
+# ### Reporting checklists
 #
 # Topics that TRIPOD+AI and CLAIM ask about, and where this report answers them. This helps with the
 # checklists and does not replace them.
@@ -203,7 +279,7 @@ for caveat in [*cohort.caveats, *(note["text"] for note in page.notes("caveats")
 TOPICS = {  # each with the tables that would answer it
     "Data source": "counts",
     "Exclusions": "exclusions",
-    "Reference standard": "confirmation",
+    "Confirmation by biopsy": "confirmation",
     "Demographics": "table_1",
     "Missing data": "missingness",
     "Partitions": "split_by_image cost_aware",
@@ -218,12 +294,18 @@ checklist = [
     (topic, recap.link_to(page, tables.split()) or "not covered by this study")
     for topic, tables in TOPICS.items()
 ]
+STATED = {
+    "Intended use": "intended_use",
+    "Reference standard": "reference_standard",
+    "Ethics approval and consent": "ethics",
+    "Funding and conflicts of interest": "funding",
+}
 checklist += [
-    (topic, "only the authors can answer")
-    for topic in (
-        "Intended use",
-        "Ethics approval and consent",
-        "Funding and conflicts of interest",
+    (
+        topic,
+        getattr(spec.statements, key)
+        or f"not stated; the study file takes statements: {{{key}: ...}}",
     )
+    for topic, key in STATED.items()
 ]
 page.table(pd.DataFrame(checklist, columns=["topic", "where"]), "Where each topic is answered.")

@@ -8,6 +8,20 @@ share_images: true
 backbones: [resnet18.a1_in1k]
 draws: 1 # to be quick; a real study rests on several draws of the folds
 
+names:
+  bleeds: bleeding
+  grew: recent growth
+  coin: coin toss
+  smoker: smoking
+  tone: skin tone
+  tone I-II: light skin (I-II)
+  tone III-IV: medium skin (III-IV)
+  tone V-VI: dark skin (V-VI)
+  sex female: women
+  sex male: men
+  clinic referral: referral clinic
+  clinic screening: screening clinic
+
 cohort:
   table: cohort.csv
   photos: photos

@@ -17,6 +17,22 @@ limits:
     dark skin and fewer cancers than the other, so a model can profit from reading the stamp.
   - The backbones, the head and CAEN's augmentation were chosen with these photos in view, which flatters them a little.
   - The tone is the label by Scale AI, and the second tone the label by Centaur Labs.
+statements:
+  reference_standard: The two atlases' own labels. Whether a biopsy confirmed them is not recorded.
+
+names:
+  kernel: the photo model
+  tone: skin tone
+  tone light: light skin
+  tone moderate: medium skin
+  tone dark: dark skin
+  second tone: the second rating of tone
+  second tone light: light skin (second rating)
+  second tone moderate: medium skin (second rating)
+  second tone dark: dark skin (second rating)
+  second tone not recorded: no second rating
+  atlas DermaAmin: DermaAmin
+  atlas Atlas Dermatologico: Atlas Dermatologico
 
 cohort:
   folder: fitzpatrick17k

@@ -11,6 +11,43 @@ limits:
   - >-
     The models' recipes were chosen among about 35 on these same patients, which flatters their
     scores here a little. The external test is free of that.
+statements:
+  reference_standard: Biopsy for every cancer. Dermatologists' consensus for most other lesions.
+
+names:
+  region: body site
+  itch: itching
+  grew: recent growth
+  hurt: pain
+  changed: recent change
+  bleed: bleeding
+  elevation: raised surface
+  smoke: smoking
+  drink: drinking
+  background_father: father's ancestry
+  background_mother: mother's ancestry
+  pesticide: pesticide exposure
+  gender: sex
+  skin_cancer_history: skin cancer history
+  has_piped_water: piped water
+  has_sewage_system: sewage system
+  fitspatrick: skin type
+  diameter_1: lesion width
+  diameter_2: lesion height
+  biopsed: biopsy
+  tone: skin tone
+  tone I-II: light skin (I-II)
+  tone III-IV: medium skin (III-IV)
+  tone V-VI: dark skin (V-VI)
+  tone light: light skin # as the external test has them
+  tone moderate: medium skin
+  tone dark: dark skin
+  sex FEMALE: women
+  sex MALE: men
+  elevation no: flat lesions
+  elevation yes: raised lesions
+  itch no: lesions that do not itch
+  changed yes: lesions that changed of late
 
 cohort:
   folder: pad-ufes-20

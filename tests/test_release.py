@@ -53,7 +53,7 @@ def test_a_missed_cancer_fails_a_model_that_passes_in_every_group(report):
     assert list(select(rule, group="not recorded")["metric"]) == ["cancer_specificity"]
     page = (report / "reports/s/index.html").read_text()
     assert "covers everyone, mel on its own and each group of sex" in page
-    assert "does not cover shifted, blurred and mixed" in page
+    assert "It does not cover shifted, blurred and mixed" in page
     plan = pick(results(report, "s", "sample_sizes"), class_="mel")
     assert (plan["assumed"], plan["needed"]) == (0.8, independent_cases(0.7, 0.8, 0.8))
 

@@ -58,6 +58,20 @@ def who(attribute: str, group: str) -> str:
     return _names.get(f"{attribute} {group}") or f"{label(attribute)} {group}"
 
 
+def conditions(text: str) -> str:
+    """A slice of patients, such as "itch = no and age ≥ 70", by its display names."""
+
+    def condition(match: re.Match[str]) -> str:
+        name, sign, value = match.groups()
+        group = _names.get(f"{name} {value}") if sign == "=" else None
+        shapes = {"=": "{} ({})", "<": "{} under {}", "≥": "{} {} or more", "is": "{} {}"}
+        return group or shapes[sign].format(label(name), value)
+
+    return " and ".join(
+        re.sub(r"^(.+?) (=|<|≥|is) (.+)$", condition, part) for part in text.split(" and ")
+    )
+
+
 def sentences(text: str) -> str:
     """With a capital wherever a name such as "the photo model" opens a sentence."""
     return re.sub(r"(^|[.?] )the ", r"\1The ", text)

@@ -26,9 +26,10 @@ def save_figure(drawn: Figure | Axes, stem: Path) -> None:
     figure = _with_names(drawn)
     stem.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(raster := io.BytesIO(), format="tiff", dpi=DPI)
-    picture = Image.open(raster).convert("RGB")
-    # A plot has few colours, and so makes a file a third the size.
-    picture.quantize(method=Image.Quantize.FASTOCTREE).save(f"{stem}.png", dpi=(DPI, DPI))
+    # A plot has few colours, and a palette makes its file a third the size.
+    picture = Image.open(raster).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE)
+    picture.putpalette([255 if level > 252 else level for level in picture.getpalette() or []])
+    picture.save(f"{stem}.png", dpi=(DPI, DPI))
     figure.set_layout_engine("none")  # laid out already
     figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
     plt.close(figure)

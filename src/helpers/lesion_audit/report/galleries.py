@@ -91,7 +91,9 @@ def mistakes(
             yield f"{model} raises a false alarm", errors[~cancer.loc[errors]], [model]
             for item in (item for item in found if item["model"] == model):
                 kind = "misses" if item["metric"] == "cancer_sensitivity" else "false alarms"
-                title = f"{model}: {kind} where {item['slice']} ({item['verdict']})"
+                title = (
+                    f"{model}: {kind} where {words.conditions(item['slice'])} ({item['verdict']})"
+                )
                 yield title, errors[errors.isin(item["rows"])], [model]
 
     return _gallery("The most confident mistakes", cohort, tables, sections(), most)

@@ -14,7 +14,7 @@ from lesion_audit.base import words
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.report import show
 from lesion_audit.report.page import Page
-from lesion_audit.stats.estimate_table import Estimates
+from lesion_audit.stats.estimate_table import Estimates, worded
 
 
 def answers(page: Page, question: str) -> list[dict[str, Any]]:
@@ -58,20 +58,33 @@ def main_figures(page: Page, said: Collection[str]) -> None:
             show.figure(png, main["name"], main["title"], main["alt"], page.linked(saved))
 
 
-def specificity(cohort: Cohort, table: pd.DataFrame) -> str:
-    """A model's specificity in words, never without its two halves where biopsies are known."""
+def specificities(cohort: Cohort, table: pd.DataFrame) -> Estimates:
+    """A model's specificity on all other lesions, then on the biopsied and the rest, if known."""
     subsets = {"all": pd.Series(True, cohort.rows.index)}
     if "biopsied" in cohort.rows:
         subsets |= {"biopsied": cohort.rows["biopsied"], "unbiopsied": ~cohort.rows["biopsied"]}
-    whole, *halves = cohort.bootstrap().evaluate(
-        table, ["cancer_specificity"], by=subsets, empty=True
-    )
-    if not (halves and all(half.defined for half in halves)):
+    found = cohort.bootstrap().evaluate(table, ["cancer_specificity"], by=subsets, empty=True)
+    split = all(rate.defined for rate in found)
+    return found.filter(lambda rate: split or rate is found.items[0])
+
+
+def specificity(cohort: Cohort, table: pd.DataFrame) -> str:
+    """In words, and never without its two halves where biopsies are known."""
+    whole, *halves = specificities(cohort, table)
+    if not halves:
         return f"{whole:.0%}"
     return (
-        f"{whole:.0%}, which mixes {halves[0]:.0%} on biopsied lesions with {halves[1]:.0%} on "
-        "the rest"
+        f"{words.share(whole.value)}, which mixes {halves[0]:.0%} on biopsied lesions with "
+        f"{halves[1]:.0%} on the rest"
     )
+
+
+def extremes(found: Estimates, template: str) -> str:
+    """The range of some estimates, for a figure's alt text."""
+    ranked = [worded(item, template) for item in found.largest()]
+    if len(ranked) < 2:
+        return words.series(ranked, "undefined")
+    return f"from {ranked[-1]} up to {ranked[0]}"
 
 
 def with_plain_limits(corrected: Estimates) -> Estimates:

@@ -20,6 +20,7 @@ from lesion_audit.stats.release import overall, verdict
 from lesion_audit.stats.sample_size import independent_cases, patients_a_case
 
 SENSITIVITY, SPECIFICITY = RATES = ["cancer_sensitivity", "cancer_specificity"]
+HARM = {"fails": 1, "inconclusive": 0.5, "passes": 0}
 
 
 def covered(page: Page, cohort: Cohort) -> list[str]:
@@ -102,46 +103,67 @@ def card(rule: Estimates, unit: str) -> pd.DataFrame:
 
 def state(page: Page, rule: Estimates, judged: list[str], place: str, cohort: Cohort) -> None:
     """Give the `judged` models' verdicts as findings, and pass every model's to the summary."""
-    parts = ["everyone", *(f"{name} on its own" for name in page.spec.release.cancers)]
-    if attributes := covered(page, cohort):
-        parts.append(f"each group of {words.series(attributes)}")
-    scope = words.series(parts)
+    title = cohort.study.spec.title
+    where = place if title == page.spec.title else f"the external test ({title})"
     for model, own in rule.split("model").items():
         outcome = overall(own["verdict"])
         page.step.note("judgements", {"model": model, "place": place, "verdict": outcome})
-        if model not in judged:
-            continue
-        page.verdict(model, outcome)
-        opening = {"passes": "meets", "fails": "fails", "inconclusive": "is not shown to meet"}
-        text = f"On {place}, {model} {opening[outcome]} the release rule, which covers {scope}."
-        if failed := own.where(verdict="fails"):
-            text += f" {_shortfalls(failed)}"
-        if open_groups := [
-            w for w in own.where(verdict="inconclusive")["who"] if w not in failed["who"]
-        ]:
-            text += f" More cases would be needed to settle it for {words.series(open_groups)}."
-        everyone = own.where(attribute="all")
-        if any(rate["verdict"] != verdict(rate, rate["minimum"]) for rate in everyone):
-            text += " It gave no answer for some images, so it cannot pass for everyone."
-        if spared := [name for name in cohort.subgroups if name not in attributes]:
-            text += f" The rule does not cover {words.series(spared)}."
-        page.finding(text, lead=True, answers="release")
-        page.step.note("release findings", {"text": text})
+        if model in judged:
+            page.verdict(model, outcome)
+            text = _verdict_in_words(words.named(model), own, where)
+            page.finding(text, lead=True, answers="release", harm=HARM[outcome])
+    parts = ["everyone", *(f"{words.named(name)} on its own" for name in page.spec.release.cancers)]
+    if attributes := covered(page, cohort):
+        parts.append(f"each group of {words.names(attributes)}")
+    scope = f"On {where}, the release rule covers {words.series(parts)}."
+    if spared := [name for name in cohort.subgroups if name not in attributes]:
+        scope += f" It does not cover {words.names(spared)}."
+    page.say(scope)
+    page.step.note("release scope", {"text": scope})
+
+
+def _verdict_in_words(model: str, rates: Estimates, where: str) -> str:
+    if failed := rates.where(verdict="fails"):
+        return f"{model} is not ready for release. On {where} it {_shortfalls(failed)}"
+    if not (unsettled := rates.where(verdict="inconclusive")):
+        return (
+            f"{model} meets the release rule on {where}. It reaches the minimums in every group "
+            "that the rule covers."
+        )
+    text = f"On {where}, {model} is not yet shown to be ready. No group fails, but "
+    if any(r["verdict"] != verdict(r, r["minimum"]) for r in rates.where(attribute="all")):
+        return f"{text}it gave no answer for some images."
+    # The group with the fewest patients is the furthest from a verdict.
+    fewest_first = dict.fromkeys(
+        worded(r, "{who}") for r in sorted(unsettled, key=lambda r: r.n_patients)
+    )
+    if "everyone" in fewest_first:
+        return f"{text}more cases are needed to settle it, even for the cohort as a whole."
+    return f"{text}more cases are needed for {words.series(fewest_first, most=5)}."
 
 
 def _shortfalls(failed: Estimates) -> str:
-    sentences = []
-    for metric, deed in {
-        SENSITIVITY: "finds too few cancers",
-        SPECIFICITY: "clears too few other lesions",
-    }.items():
-        for least, rates in failed.where(metric=metric).split("minimum").items():
-            ranked = sorted(rates, key=lambda rate: (rate["group"] != "all", rate.value))
-            figures = words.series(worded(rate, "{estimate:.0%} for {who}") for rate in ranked[:2])
-            if len(ranked) > 2:
-                figures += f", and {words.count(len(ranked) - 2, 'more groups')} besides"
-            sentences.append(f"It {deed}, with {words.setting(least)} required: {figures}.")
-    return " ".join(sentences)
+    """Everyone's rate if that fails, and the rate that falls furthest short."""
+    worst_first = sorted(failed, key=lambda rate: rate.value - rate["minimum"])
+    everyone = [rate for rate in worst_first if rate["group"] == "all"][:1]
+    quoted = [*everyone, *(rate for rate in worst_first if rate not in everyone)][
+        : len(everyone) + 1
+    ]
+    clauses = []
+    for rate in quoted:
+        lesions = "cancers" if rate["metric"] == SENSITIVITY else "other lesions"
+        if rate["attribute"] == CANCER:
+            lesions = worded(rate, "{who} cases")
+        elif rate["group"] != "all":
+            lesions += worded(rate, " for {who}")
+        deed = "finds" if rate["metric"] == SENSITIVITY else "clears"
+        clauses.append(f"{deed} {rate:.0%} of {lesions}")
+    minimums = dict.fromkeys(words.setting(rate["minimum"]) for rate in quoted)
+    text = f"{' and '.join(clauses)}, below the {' and '.join(minimums)} required."
+    named = {worded(rate, "{who}") for rate in quoted}
+    if others := [who for who in failed["who"] if who not in named]:
+        text += f" It also fails for {words.series(others, most=4)}."
+    return text
 
 
 def sample_sizes(
