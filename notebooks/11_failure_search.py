@@ -127,17 +127,18 @@ def in_words(item):
 
 
 def harm(item):
-    return FAULTS[item["metric"]][2] * (item["overall"] - item.value) if item.defined else 0
+    """Only as much of the gap as the search has shown."""
+    return FAULTS[item["metric"]][2] * max(item["overall"] - item.high, 0.001)
 
 
 # %%
 for model in judged:
     worse = shown.where(model=model, verdict="worse")
-    for metric in RATES:
-        for place, item in enumerate(worse.where(metric=metric).items[:2]):
-            answers = "fails" if item is max(worse, key=harm) else None
-            lead = model == judged[0] and not place
-            page.finding(in_words(item), "slices", lead, answers=answers, harm=harm(item))
+    told = [item for metric in RATES for item in worse.where(metric=metric).items[:2]]
+    for item in told:
+        lead = model == judged[0] and item is worse.where(metric=item["metric"]).items[0]
+        answers = "fails" if item is told[0] else None
+        page.finding(in_words(item), "slices", lead, answers=answers, harm=harm(item))
     if not worse and len(searched.columns):
         page.finding(
             f"A search of combined groups shows none on which {words.named(model)} does worse. A "

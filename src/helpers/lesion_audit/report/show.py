@@ -66,7 +66,8 @@ def as_text(frame: pd.DataFrame) -> pd.DataFrame:
         return "–" if value is None or value is pd.NA else words.label(value)
 
     rows = [list(map(spelled, row)) for row in frame.itertuples(index=False)]
-    return pd.DataFrame(rows, columns=[words.label(name) for name in frame], dtype=object)
+    headings = ["group" if name == "who" else words.label(name) for name in frame]
+    return pd.DataFrame(rows, columns=headings, dtype=object)
 
 
 def table(shown: pd.DataFrame, caption: str, files: Mapping[str, str]) -> None:
