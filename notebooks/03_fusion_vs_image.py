@@ -7,11 +7,11 @@
 # ---
 
 # %% [markdown]
-# # Fusion against image: does the patient's record add to the photo?
+# # Photo and record: does the patient's record add to the photo?
 #
-# Three models are compared on the same patients: `metadata` reads the record, `image` reads the
-# photo, and `fusion` reads both. First comes the small experiment of an unreviewed pilot study, run
-# as it describes itself; then the same question on the whole cohort.
+# The models that the cohort can feed are compared on the same patients. The *photo model* reads the
+# photo, the *record model* reads the record, and the *usual model* reads both. The *guarded model*
+# reads both too, but takes no evidence from whether a field was filled in.
 
 # %%
 import numpy as np
@@ -45,107 +45,19 @@ page = Page(study, "03_fusion_vs_image", globals())
 cohort, bootstrap, seed = page.cohort, page.cohort.bootstrap(), page.spec.seed
 
 # %% [markdown]
-# Every model on this page but one is the same logistic regression. They differ in what they are
-# given. Numbers are filled in and scaled, and a blank is a category of its own.
-
-# %%
-page.source(logistic)
-
-# %% [markdown] tags=["section-needs-photos", "section-needs-fields"]
-# ## The pilot's protocol
+# ## How well does each model do?
 #
-# The pilot draws a few hundred images, holds out one patient-grouped fold in five, and fits a
-# class-weighted logistic regression on the features of a frozen ResNet-18. It does not say how it
-# drew its images; at most 80 a class gives its count. Its metadata-only model uses the whole
-# cohort.
-
-# %%
-page.source(pilot_fits)
-pilot_features = image_features(cohort, pilot_backbone)
-draws = []
-for draw in range(pilot_draws):
-    pilot = pilot_fits(cohort, pilot_features, pilot_per_class, seed + draw)
-    draws.append({name: fit.predict() for name, fit in pilot.items()})
-
-# %% [markdown]
-# One run is one draw from a lottery. The first draw gets intervals, as a single study would give
-# them. Repeating the draw shows how far the answer moves when nothing but luck changes.
-
-# %%
-pilot_metrics = ["macro_f1", "macro_auroc"]
-first_draw = bootstrap.evaluate(draws[0], pilot_metrics)
-spread = pd.DataFrame(
-    {"draw": draw, "model": name} | point_scores(table, pilot_metrics)
-    for draw, tables in enumerate(draws)
-    for name, table in tables.items()
-)
-if not (by_class_shown := cohort.may_show(cohort.rows["label"])):
-    spread[pilot_metrics] = np.nan
-page.save(first_draw, "pilot")
-page.save(spread, "pilot_draws")
-by_draw = spread.pivot(index="draw", columns="model")
-beside = first_draw.annotate(published=page.published("pilot", "model", "metric"))
-
-# %%
-figure, axes = plots.panels(pilot_metrics, height=2.2, sharey=True)
-for metric, ax in axes:
-    for place, first in enumerate(beside.where(metric=metric)):
-        jitter = place + np.linspace(-0.2, 0.2, pilot_draws)
-        ax.plot(
-            by_draw[metric, first["model"]],
-            jitter,
-            "o",
-            color=plots.SKY,
-            ms=4,
-            label="one draw of ours",
-        )
-        if first["published"]:
-            ax.plot(first["published"], place, "|", color="black", ms=26, mew=2, label="published")
-    ax.set(
-        yticks=range(3),
-        yticklabels=beside["model"],
-        ylim=(2.5, -0.5),
-        title=words.metric_name(metric),
-    )
-plots.legend(figure)
-title = f"The pilot's protocol, drawn {pilot_draws} times"
-page.figure(figure, "pilot", title, "Each draw's score for the three models.")
-
-
-# %%
-def over_draws(first):
-    return "{:.3f} to {:.3f}".format(*by_draw[first["metric"], first["model"]].agg(["min", "max"]))
-
-
-detailed = beside.annotate(
-    **{"test images": lambda first: len(draws[0][first["model"]]), "range over draws": over_draws}
-)
-caption = "The first draw under the pilot's protocol."
-gain = by_draw["macro_f1", "fusion"] - by_draw["macro_f1", "image"]
-if by_class_shown:
-    page.beside_published("Fusion pilot", {"pilot": detailed}, "{model}, {metric}", caption)
-    page.say(
-        f"With {len(cohort.sample(pilot_per_class, seed))} images and about "
-        f"{len(draws[0]['image'])} "
-        f"to test on, fusion's gain in macro-F1 ran from {gain.min():+.2f} to {gain.max():+.2f} "
-        "across draws."
-    )
-
-# %% [markdown]
-# ## The full study
+# Every case is tested once, by a model that never saw its patient. A photo passes through the
+# study's frozen networks and a kernel ridge head, which gives one score for each diagnosis. A
+# logistic regression then weighs those scores and the record. It learns from scores made without
+# the row's own patient, so it trusts the photo no more than it should. Numbers are filled in and
+# scaled, and a blank is a category of its own.
 #
-# Now every image is tested once, by a model that never saw its patient. The photo passes through
-# the study's frozen backbones and a kernel ridge head, which gives one score a class. The logistic
-# regression learns from scores made without the row's own patient, so it trusts the photo no more
-# than it should. Probabilities keep the cohort's prevalence; the call is the largest probability
-# divided by its training share, which gives rare classes an equal chance. A model of the study's
-# own makes its own calls.
-#
-# `guarded_fusion` takes no evidence from whether a field was filled in. It is here as a yardstick
-# for `fusion`; the missingness page explains and tests it.
+# The call is the largest probability divided by its training share, which gives rare diagnoses an
+# equal chance. A model of the study's own makes its own calls.
 
 # %%
-page.source(usual_arms)
+page.source(logistic, usual_arms)
 features = image_features(cohort) if "photos" in cohort.supports else None
 
 
@@ -169,10 +81,13 @@ page.save_predictions(*predicted)
 predictions, every_draw = predicted[0], stacked(predicted)
 page.say(f"This study has {words.count(len(predicted), 'draws')} of {page.spec.folds} folds.")
 audited = page.audited(list(predictions))
+model = words.named(audited)
 
 # %% [markdown]
-# Two of the four headline measures are about naming the diagnosis, and two about telling cancer
-# from the rest.
+# Two headline measures are about naming the diagnosis: *balanced accuracy* is the share named
+# correctly, with each diagnosis counted equally, and *macro AUROC* is how well they are ranked. Two
+# are about cancer: *sensitivity* is the share of cancers found, and *specificity* the share of
+# other lesions cleared.
 
 # %%
 headlines = ["balanced_accuracy", "macro_auroc", "cancer_sensitivity", "cancer_specificity"]
@@ -180,111 +95,138 @@ metrics = [*headlines, "macro_f1", "accuracy", "cancer_auroc", "brier", "ece"]
 metrics += ["calibration_slope", "calibration_intercept", primary_metric]
 scores = bootstrap.evaluate(every_draw, list(dict.fromkeys(metrics)))
 page.save(scores, "fusion")
-title = f"Each model on all {len(cohort):,} images, out-of-fold, with 95% intervals"
-alt = "Balanced accuracy, macro AUROC, cancer sensitivity and specificity of each model."
-page.figure(scores.where(metric=headlines).plot("model", hue="model"), "fusion", title, alt)
+
+
+def ranking(found, each, whose=""):
+    """The first measure that can be shown, from the highest down."""
+    shown = next((some for some in found.split("metric").values() if some.largest()), None)
+    if shown is None:
+        return "There are too few cases for any figure."
+    figures = shown.largest().listed(f"{{estimate.value:.2f}} for {each}")
+    return f"The {words.metric_name(*shown['metric'])}{whose} is {figures}."
+
+
+drawn = scores.where(metric=headlines)
+title = f"Each model on {cohort.unit} that it has not seen, with 95% intervals."
+page.figure(drawn.plot("model", hue="model"), "fusion", title, ranking(drawn, "{model}"))
 
 # %%
-page.table(
-    scores.wide("metric", "model"),
-    "All measures. Lower is better for the Brier score and calibration error.",
-)
-page.finding(
-    f"Balanced accuracy over {len(cohort.classes)} classes, on {cohort.unit} the model has not "
-    f"seen: {scores.where(metric='balanced_accuracy').listed('{model} {estimate}')}.",
-    figure="fusion",
-)
+caption = "All measures. Lower is better for the Brier score and calibration error."
+page.table(scores.wide("metric", "model"), caption)
+compared = "fusion" in predictions and scores.one(model="fusion", metric=primary_metric).defined
+ranks, finds = (scores.one(model=audited, metric=f"cancer_{m}") for m in ("auroc", "sensitivity"))
+if not compared and ranks.defined:
+    claim = "tells" if ranks.against(0.5) == "higher" else "is not shown to tell"
+    page.finding(
+        f"{model} {claim} cancer from other lesions better than chance. On {cohort.unit} that it "
+        f"has not seen, its AUROC is {ranks:.2f}, and it finds {finds:.0%} of cancers.",
+        figure="fusion",
+        lead=True,
+    )
 
 # %% [markdown] tags=["section-needs-photos", "section-needs-fields"]
-# ### Is the difference real?
+# ## Is the difference real?
 #
 # Each difference is taken within each resample of patients, so luck that the models share cancels.
-# The primary comparison has a plain 95% interval. The rest are corrected as one family.
+# The usual model against the photo model is the primary comparison, and the finding gives its plain
+# 95% interval. All other intervals here are corrected as one family. A point is one hundredth.
 
 # %%
 pairs = [(name, "image") for name in predictions if name not in ("image", "metadata")]
-differences = scores.differences(
-    "model", [*pairs, ("fusion", "metadata"), ("fusion", "guarded_fusion")]
-)
+pairs += [("fusion", "metadata"), ("fusion", "guarded_fusion")]
+differences = scores.differences("model", pairs)
 family = differences.verdicts()
 page.save(recap.with_plain_limits(family), "fusion_differences")
-by_pair = family.assign(pair=lambda difference: f"{difference['model']} − {difference['versus']}")
-page.table(by_pair.wide("metric", "pair", "+.3f"), "Paired differences, corrected.")
+by_pair = family.assign(pair=lambda e: f"{words.label(e['model'])} − {words.label(e['versus'])}")
+page.table(by_pair.wide("metric", "pair", "+.3f"), "Paired differences between models, corrected.")
 
 # %%
+VERBS = {"higher": "rises", "lower": "falls", "inconclusive": "changes"}
+CLAIMS = {"higher": "adds to", "lower": "takes from", "inconclusive": "is not shown to add to"}
 primary = differences.one(model="fusion", versus="image", metric=primary_metric)
 guarded = family.one(model="guarded_fusion", versus="image", metric=primary_metric)
 improvement = -primary if primary_metric in ("brier", "ece") else primary
-READINGS = {"higher": "adds to", "lower": "takes from", "inconclusive": "is not shown to add to"}
-page.finding(
-    f"The record {READINGS[improvement.against(0)]} the photo. In the primary comparison, fusion "
-    f"minus image is {primary:+.3f}, a plain interval, in {words.metric_name(primary_metric)}. "
-    f"For guarded_fusion, which takes no evidence from blanks, it is {guarded:+.3f}.",
-    figure="fusion",
-    lead=True,
-)
+moves = f"{VERBS[guarded.against(0)]} by {words.per_100(guarded)}"
+if compared:
+    page.finding(
+        f"The patient's record {CLAIMS[improvement.against(0)]} the photo. With it, "
+        f"{words.metric_name(primary_metric)} {VERBS[primary.against(0)]} by "
+        f"{words.per_100(primary)} points in {words.named('fusion')}. In "
+        f"{words.named('guarded_fusion')}, which ignores blanks, it "
+        f"{'stays the same' if guarded.low == guarded.high == 0 else moves}.",
+        figure="fusion",
+        lead=True,
+    )
 
 # %% [markdown] tags=["section-needs-photos", "section-needs-fields"]
-# ### How much of it is a shortcut?
+# ## How much of it is a shortcut?
 #
-# A blank is a category of its own to `fusion`, so it can learn from whether a form was filled in.
-# Its lead over `guarded_fusion` estimates what that is worth, roughly, since the guard also weighs
-# real answers differently, and leaves out skin tone, ancestry and doubted fields.
+# The usual model can learn from whether a form was filled in. Its lead over the guarded model is a
+# rough measure of what that is worth, since the guarded model also weighs real answers differently,
+# and leaves out skin tone, ancestry and doubted fields. The direct test is to show the same model
+# the same lesions with the form left blank.
 
 # %%
+usual = words.named("fusion")
 lead = family.one(model="fusion", versus="guarded_fusion", metric="balanced_accuracy")
 if cohort.answers.notna().all(axis=None):
-    reading = "no field is blank or unknown here, so that is no shortcut"
-elif lead.against(0) == "higher":
-    reading = "that much of its score may rest on blanks, or on fields that the guard leaves out"
-else:
-    reading = "its score is not shown to rest on which fields were filled in"
-page.finding(
-    f"Ordinary fusion minus guarded_fusion is {lead:+.3f} in balanced accuracy: {reading}."
-)
-
-# %% [markdown]
-# The direct test is to show the same model the same lesions with the form left blank.
+    page.say("No field is blank or unknown here, so there is no such shortcut to learn.")
+elif lead.defined:
+    page.say(
+        f"From {words.named('guarded_fusion')} to {usual}, balanced accuracy "
+        f"{VERBS[lead.against(0)]} by {words.per_100(lead)} points."
+    )
 
 # %%
 if cohort.blocks:
     form, members = next(iter(cohort.blocks.items()))
-    blanked = stacked(
-        [{"blank": f["fusion"].predict(hide(cohort.fields, members))} for f in fold_draws]
-    )
-    recorded, blank = bootstrap.evaluate(
-        {"recorded": every_draw["fusion"]} | blanked, ["cancer_sensitivity"]
-    )
-    page.finding(
-        f"Read ordinary fusion's scores with care: it finds {recorded:.0%} of cancers as recorded, "
-        f"and {blank:.0%} with the {form} blank.",
-        repeat_in="cautions",
-    )
+    emptied = hide(cohort.fields, members)
+    blanked = stacked([{"blank": fitted["fusion"].predict(emptied)} for fitted in fold_draws])
+    versions = {"as recorded": every_draw["fusion"]} | blanked
+    recorded, blank = both = bootstrap.evaluate(versions, ["cancer_sensitivity"], "form")
+    page.save(both, "fusion_blank_form")
+    shares = f"{recorded:.0%} of cancers as recorded, and {blank:.0%} with the form left blank"
+    if (blank - recorded).against(0) == "lower":
+        claim = f"The scores of {usual} rest on the {words.label(form)} being filled in."
+        page.finding(f"{claim} It finds {shares}.", repeat_in="cautions")
+    elif blank.defined:
+        page.say(f"{usual} finds {shares}, and no loss is shown.")
 
 # %% [markdown]
-# ### Where do the errors go?
+# ## Where do the errors go?
 #
-# Each row is a true class and shows the percentage of its images given each call.
+# Each row is a true diagnosis, and shows the percentage of its cases given each call.
 
 # %%
 size, commonest = len(cohort.classes), cohort.classes_to_plot()
 if commonest:
-    figure, axes = plots.panels(
-        list(predictions), 1.6 + 0.25 * size, columns=2 if size <= 12 else 1
-    )
+    calls = {
+        name: pd.crosstab(table["label"], table["predicted"], normalize="index", dropna=False)
+        for name, table in predictions.items()
+    }
+    every_call = pd.concat(calls, names=["model", "class"]).stack().round(2).rename("share")
+    page.save(every_call.reset_index(), "fusion_calls")
+    figure, axes = plots.panels(list(calls), 2.2 + 0.3 * size, columns=2 if size <= 12 else 1)
     for name, ax in axes:
-        table = predictions[name]
-        shares = pd.crosstab(table["label"], table["predicted"], normalize="index", dropna=False)
-        plots.heatmap(shares, ax, shares.map(lambda share: f"{100 * share:.0f}"), vmin=0, vmax=1)
-        ax.set(xlabel="called", ylabel="diagnosis")
-    page.figure(
-        figure, "confusion", "Confusion matrices, in percent of each diagnosis", "A matrix a model."
+        percents = calls[name].map(lambda share: f"{100 * share:.0f}")
+        plots.heatmap(calls[name], ax, percents, vmin=0, vmax=1).set(xlabel="called", ylabel="")
+        ax.tick_params(axis="x", rotation=90)
+        ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())
+    errors = every_call[audited].drop([(name, name) for name in cohort.classes], errors="ignore")
+    truth, call = map(words.named, errors.idxmax())
+    alt = (
+        f"The worst mix-up of {model} is to take “{truth}” for “{call}”, in {errors.max():.0%} of "
+        "cases."
     )
+    title = "What each diagnosis is called, in percent."
+    page.figure(figure, "confusion", title, alt, table="fusion_calls")
 
 # %%
 per_class = bootstrap.evaluate(every_draw, ["recall", "precision", "auroc"])
 page.save(per_class, "fusion_by_class")
-page.table(per_class.where(metric="recall").wide("class", "model", ".2f"), "Recall by class.")
+if commonest:
+    caption = "Recall: the share of each diagnosis that is given its own name."
+    page.table(per_class.where(metric="recall").wide("class", "model", ".0%"), caption)
 
 # %% [markdown]
 # Recall depends on where the line is drawn. An ROC curve shows every line that could be.
@@ -292,24 +234,27 @@ page.table(per_class.where(metric="recall").wide("class", "model", ".2f"), "Reca
 # %%
 if commonest:
     figure, axes = plots.panels(commonest, sharex=True, sharey=True)
+    curves = {}
     for target, ax in axes:
         for name, (colour, _) in plots.styles(list(predictions)).items():
             table = predictions[name]
             plots.roc(table["label"] == target, table[f"p_{target}"], ax, label=name, color=colour)
+        ax.set(xlabel="false alarms among the rest", ylabel="share found")
         ax.label_outer()
+        for line in ax.lines:
+            rates = ["false_positive_rate", "true_positive_rate"]
+            curves[line.get_label(), target] = pd.DataFrame(line.get_xydata(), columns=rates)
+    page.save(pd.concat(curves, names=["model", "class"]).reset_index(["model", "class"]), "roc")
     plots.legend(figure)
-    page.figure(
-        figure,
-        "roc",
-        "ROC curves, each class against the rest",
-        "One panel a class, one curve a model.",
-    )
-page.table(per_class.where(metric="auroc").wide("class", "model"), "AUROC by class.")
+    areas = per_class.where(metric="auroc")
+    alt = ranking(areas.where(model=audited), "{class}", f" of {model}")
+    page.figure(figure, "roc", "ROC curves of each diagnosis against the rest.", alt)
+    page.table(areas.wide("class", "model"), "The area under each curve (AUROC).")
 
 # %% [markdown]
-# ### Can the probabilities be taken at their word?
+# ## Can the probabilities be taken at their word?
 #
-# Among images given about a 30% chance of a class, about 30% should have it, and the points then
+# Among cases given about a 30% chance of a diagnosis, about 30% should have it, and the points then
 # lie on the diagonal. Bins with fewer than five patients are not drawn.
 
 # %%
@@ -326,53 +271,53 @@ reliability = bootstrap.evaluate(bins, ["observed"], ["model", "class", "predict
 page.save(reliability, "reliability")
 
 # %%
-if reliability:
+if points := reliability.filter(lambda point: point["model"] == audited):
     figure, axes = plots.panels(reliability["class"], sharex=True, sharey=True)
     for target, ax in axes:
         ax.axline((0, 0), slope=1, color="black", linewidth=0.8, linestyle="--")
         plots.curves(reliability.where(class_=target), "predicted", "model", ax)
-        ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="predicted probability", ylabel="observed share")
+        ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="chance given", ylabel="share that have it")
         ax.label_outer()
     plots.legend(figure)
-    page.figure(
-        figure, "reliability", "Reliability by class, with 95% bands", "Observed against predicted."
-    )
+    off = points.filter(lambda point: not point.low <= point["predicted"] <= point.high)
+    alt = f"For {model}, the band misses the diagonal at {len(off)} of {len(points)} points."
+    title = "The chance given against what is observed, with 95% bands."
+    page.figure(figure, "reliability", title, alt)
+    page.say(f"{alt} Chance alone gives 1 in 20.")
 
 # %%
 error, slope, intercept = (
     scores.one(model=audited, metric=metric)
     for metric in ("ece", "calibration_slope", "calibration_intercept")
 )
-text = (
-    f"The calibration error of {audited} is {error}. Its risk of cancer has a calibration slope of "
-    f"{slope:.2f}, where 1 is right, and an intercept of {intercept:+.2f}, where 0 is."
-)
-if points := reliability.filter(lambda point: point["model"] == audited):
-    off = points.filter(lambda point: not point.low <= point["predicted"] <= point.high)
-    text += (
-        f" The diagonal lies outside the band at {len(off)} of its {len(points)} points, where "
-        "chance alone gives 1 in 20."
+faults = [
+    {"lower": "too extreme", "higher": "too cautious"}.get(slope.against(1)),
+    {"lower": "too high", "higher": "too low"}.get(intercept.against(0)),
+]
+if slope.defined and intercept.defined:
+    claim = words.series(filter(None, faults), "not shown to be off")
+    page.finding(
+        f"The risks of cancer that {model} gives are {claim}. Their calibration slope is "
+        f"{slope:.2f}, where 1 is right, and their intercept {intercept:+.2f}, where 0 is."
     )
-page.finding(text)
+if error.defined:
+    page.say(f"The calibration error of {model} is {error}.")
 
 # %% [markdown]
 # ## Do the headlines hold on the firmer records?
 #
-# The same predictions are scored on records with no blank field, where no form is missing, and on
-# biopsied lesions, where the label is surest. Both subsets have their own, usually harder, case
-# mix. They are also scored without identical photos that carry two diagnoses, and with each lesion
-# counted once, by its first photo.
+# The same predictions are scored on *complete* records, which have no blank field, and on biopsied
+# lesions, where the diagnosis is surest. Both have their own, usually harder, mix of cases. They
+# are also scored without identical photos that carry two diagnoses, and with each lesion counted
+# once, by its first photo.
 
 # %%
 rows = cohort.rows
 subsets = {"all": pd.Series(True, rows.index), "complete": cohort.complete}
 if "biopsied" in rows:
     subsets |= {"biopsied": rows["biopsied"], "not biopsied": ~rows["biopsied"]}
-if (
-    "photo" in rows
-    and (conflicting := rows.groupby("photo")["label"].transform("nunique") > 1).any()
-):
-    subsets["no conflicting copies"] = ~conflicting
+if "photo" in rows and (labels := rows.groupby("photo")["label"].transform("nunique")).max() > 1:
+    subsets["no conflicting copies"] = labels == 1
 if "lesion_id" in rows:
     subsets["one photo a lesion"] = ~rows.duplicated(["patient_id", "lesion_id"])
 
@@ -380,45 +325,118 @@ if "lesion_id" in rows:
 firmer = bootstrap.evaluate(every_draw, headlines, by=subsets).rename(subset="records")
 page.save(firmer, "fusion_subsets")
 sized = firmer.assign(records=lambda e: f"{e['records']} ({subsets[e['records']].sum():,})")
-title, alt = (
-    "The headlines on all records and on firmer ones",
-    "Each model's four headline measures on each subset.",
-)
-page.figure(sized.plot("records", hue="model"), "subsets", title, alt)
+alt = ranking(firmer.where(model=audited), "“{records}”", f" of {model}")
+title = "The headlines on all records and on firmer ones, with the number of cases in brackets."
+figure = sized.plot("records", hue="model")
+page.figure(figure, "subsets", title, alt, table="fusion_subsets")
 
 # %%
-page.finding(
-    f"The cancer specificity of {audited} is {recap.specificity(cohort, every_draw[audited])}.",
-    figure="subsets",
-)
+cleared = {e["records"]: e for e in firmer.where(model=audited, metric="cancer_specificity")}
+if all(name in cleared and cleared[name].defined for name in ("biopsied", "not biopsied")):
+    page.finding(
+        f"The specificity of {model}, {words.share(cleared['all'].value)}, mixes two kinds of "
+        f"lesion. It clears {cleared['biopsied']:.0%} of the non-cancers that were biopsied, and "
+        f"{cleared['not biopsied']:.0%} of the rest.",
+        figure="subsets",
+    )
 balanced = firmer.where(model=audited, metric="balanced_accuracy").filter(lambda e: e.defined)
 if len(balanced) > 1:
-    page.finding(
-        f"Its balanced accuracy, by records: {balanced.listed('{records} {estimate:.2f}')}."
-    )
+    caption = f"The balanced accuracy of {model} on each set of records."
+    page.table(balanced.wide("records", style=".2f"), caption)
 
 # %% [markdown]
 # ## How much would a split by image have flattered?
 #
-# Many papers split images at random, so a test lesion's other photos sit in the training set. Here
+# Many studies split images at random, so a test lesion's other photos sit in the training set. Here
 # everything is refitted that way, and compared on the same rows.
 
 # %%
 leaky = predict_all(fit_all(cohort.split(seed, by_image=True), grouped=False))
 by_split = {(name, "patient"): table for name, table in every_draw.items()}
 by_split |= {(name, "image"): table for name, table in leaky.items()}
-both = bootstrap.evaluate(by_split, ["balanced_accuracy", "macro_auroc"], ["model", "split"])
-flattery = both.differences("split", [("image", "patient")]).verdicts()
+splits = bootstrap.evaluate(by_split, ["balanced_accuracy", "macro_auroc"], ["model", "split"])
+flattery = splits.differences("split", [("image", "patient")]).verdicts()
 page.save(flattery, "split_by_image")
-page.table(
-    flattery.wide("model", style="+.3f"), "Split by image minus split by patient, corrected."
-)
+if flattery.largest():
+    caption = "Split by image minus split by patient, corrected."
+    page.table(flattery.wide("model", style="+.3f"), caption)
 
 # %%
-usual = "fusion" if "fusion" in predictions else next(iter(predictions))
-flattered = flattery.one(model=usual, metric="balanced_accuracy")
-ending = ", which is inconclusive." if flattered["verdict"] == "inconclusive" else "."
-page.finding(
-    f"Splitting by image would have moved the {usual} model's balanced accuracy by "
-    f"{flattered:+.3f}{ending}"
+fullest = "fusion" if "fusion" in predictions else next(iter(predictions))
+flattered = flattery.one(model=fullest, metric="balanced_accuracy")
+if flattered["verdict"] == "higher":
+    page.finding(
+        f"A split by image would have flattered {words.named(fullest)}. Its balanced accuracy "
+        f"would be {words.per_100(flattered)} points higher than with {cohort.unit} kept whole."
+    )
+elif flattered.defined:
+    page.say(f"A split by image is not shown to flatter {words.named(fullest)}.")
+
+# %% [markdown] tags=["section-needs-papers", "section-needs-photos", "section-needs-fields"]
+# ## The fusion pilot's protocol
+#
+# An unreviewed pilot study on PAD-UFES-20 draws a few hundred images, holds out one patient-grouped
+# fold in five, and fits a class-weighted logistic regression on the features of a frozen ResNet-18.
+# It does not say how it drew its images; at most 80 a class gives its count. Its record model uses
+# the whole cohort.
+
+# %%
+page.source(pilot_fits)
+pilot_features = image_features(cohort, pilot_backbone)
+draws = [
+    predict_all(pilot_fits(cohort, pilot_features, pilot_per_class, seed + draw))
+    for draw in range(pilot_draws)
+]
+
+# %% [markdown]
+# One run is one draw from a lottery. The first draw gets intervals, as a single study would give
+# them. Repeating the draw shows how far the answer moves when nothing but luck changes.
+
+# %%
+pilot_metrics = ["macro_f1", "macro_auroc"]
+first_draw = bootstrap.evaluate(draws[0], pilot_metrics)
+spread = pd.DataFrame(
+    {"draw": draw, "model": name} | point_scores(table, pilot_metrics)
+    for draw, tables in enumerate(draws)
+    for name, table in tables.items()
 )
+if not commonest:  # results by class are withheld
+    spread[pilot_metrics] = np.nan
+page.save(first_draw, "pilot")
+page.save(spread, "pilot_draws")
+by_draw = spread.pivot(index="draw", columns="model")
+beside = first_draw.annotate(published=page.published("pilot", "model", "metric"))
+
+# %%
+if commonest:
+    figure, axes = plots.panels(pilot_metrics, height=2.2, sharey=True)
+    for metric, ax in axes:
+        for place, first in enumerate(beside.where(metric=metric)):
+            ours, jitter = by_draw[metric, first["model"]], np.linspace(-0.2, 0.2, pilot_draws)
+            ax.plot(ours, place + jitter, "o", color=plots.SKY, ms=4, label="one draw of ours")
+            if theirs := first["published"]:
+                ax.plot(theirs, place, "|", color="black", ms=26, mew=2, label="published")
+        ax.set_yticks(range(3), beside["model"])
+        ax.locator_params(axis="x", nbins=5)
+        ax.set(ylim=(2.5, -0.5), title=words.metric_name(metric))
+    plots.legend(figure)
+    gain = by_draw["macro_f1", "fusion"] - by_draw["macro_f1", "image"]
+    least, most = (words.number(end, "+.2f") for end in (gain.min(), gain.max()))
+    alt = (
+        f"With about {len(draws[0]['image'])} photos to test on, what the record adds to macro-F1 "
+        f"runs from {least} to {most} between draws."
+    )
+    title = f"The pilot's protocol, drawn {words.count(pilot_draws, 'times')}."
+    page.figure(figure, "pilot", title, alt, table="pilot_draws")
+    page.say(alt)
+
+
+# %%
+def over_draws(first):
+    return "{:.3f} to {:.3f}".format(*by_draw[first["metric"], first["model"]].agg(["min", "max"]))
+
+
+if commonest:
+    notes = {"test images": lambda e: len(draws[0][e["model"]]), "range over draws": over_draws}
+    line, caption = "{model}, {metric}", "The first draw under the pilot's protocol."
+    page.beside_published("Fusion pilot", {"pilot": beside.annotate(**notes)}, line, caption)

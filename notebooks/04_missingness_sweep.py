@@ -55,12 +55,13 @@ pilot_draws: kinds.Count = 10
 page = Page(study, "04_missingness_sweep", globals())
 cohort, bootstrap, seed = page.cohort, page.cohort.bootstrap(), page.spec.seed
 fields, form = cohort.fields, next(iter(cohort.blocks), None)
+guard = words.named("guarded_fusion")
 
 # %% [markdown] tags=["section-needs-reference"]
 # ## Three remedies
 #
-# Ordinary `fusion` treats a blank as one more answer. The fusion pilot's remedy, `dropout_fusion`,
-# also trains on copies of each record with some fields hidden.
+# The *usual model* treats a blank as one more answer. One remedy, the *dropout model*, also trains
+# on copies of each record with some fields hidden.
 
 
 # %%
@@ -82,22 +83,20 @@ class WithHiddenCopies(BaseEstimator):
 
 
 # %% [markdown]
-# `guarded_fusion` starts from the image model's log-probabilities. For each field with a real
-# answer, it adds how much likelier that answer is in one class than overall, *among the records
+# The *guarded model* starts from the photo model's log-probabilities. For each field with a real
+# answer, it adds how much likelier that answer is in one diagnosis than overall, *among the records
 # where the field is known*. A blank or an unknown adds exactly nothing, so with every field hidden
-# it is the image model. Nor does an answer that under 20 patients gave add anything. Unless the
-# study file's `guard` says otherwise, it is given neither skin tone, ancestry, nor a field that the
-# ledger speaks against.
+# it is the photo model. Nor does an answer that under 20 patients gave add anything.
 
 # %%
 features = image_features(cohort)
 usual = usual_arms(cohort, features, cohort.folds)
 page.source(usual["guarded_fusion"].model.predict_proba)
-page.finding(f"guarded_fusion takes no evidence from a blank. {guard_fields(cohort)}")
+page.say(f"{guard} takes no evidence from a blank. {guard_fields(cohort)}")
 
 # %% [markdown]
-# The obvious alternative is to leave the suspect form out altogether, so that is tried too. Each of
-# these is fitted once a fold, on the records as they are.
+# The *form-free model* leaves the suspect form out altogether, if there is one. Each of these is
+# fitted once a fold, on the records as they are.
 
 # %%
 fusion = usual["fusion"]
@@ -117,10 +116,15 @@ page.save_predictions({name: fit.predict() for name, fit in fits.items()})
 # %%
 models = page.trained | (fits if page.spec.fits_reference_models else {})
 recorded = {name: model.predict() for name, model in models.items()}
-own = [*page.trained, *page.spec.models]
+own, audited = [*page.trained, *page.spec.models], page.audited(list(models))
+subject = audited if audited in own else "fusion"  # the one most open to blanks
+watched = [name for name in models if name in [audited, *own, "fusion", "guarded_fusion"]]
 for name, model in page.trained.items():
-    if fatal := [f"{field} (it {how})" for field, how in model.fatal_blanks.items()]:
-        page.finding(f"{name} gives no answer when one of these is blank: {words.series(fatal)}.")
+    if fatal := [f"“{words.named(f)}” (it {how})" for f, how in model.fatal_blanks.items()]:
+        page.finding(
+            f"{words.named(name)} gives no answer when certain fields are blank. That holds for "
+            f"{words.series(fatal)}."
+        )
 
 # %% [markdown]
 # A checkbox form exports a skipped yes/no question as "no". So one scenario skips the form, leaves
@@ -136,7 +140,8 @@ on_form = [*cohort.blocks.get(form, []), *seen]
 asked = on_form if seen or set(on_form) & set(boxes) else list(fields)
 defaults = {name: False for name in boxes if name in asked} | seen
 skipped = hide(fields, asked).fillna(defaults)
-page.say(f"Filled with a default when skipped: {words.series(defaults, 'no field', most=30)}.")
+if defaults:
+    page.say(f"These fields get a default when skipped: {words.names(defaults, most=30)}.")
 
 # %% [markdown]
 # In the others, fields vanish at random; or a whole form is absent; or one field is. All models get
@@ -201,23 +206,16 @@ def with_flips(name, table):
 # alone, with its records whole and with them blank.
 
 # %%
-metrics = [
-    "cancer_sensitivity",
-    "cancer_specificity",
-    "flipped",
-    "balanced_accuracy",
-    "macro_f1",
-    "ece",
-]
+metrics = ["cancer_sensitivity", "cancer_specificity", "flipped"]
+metrics += ["balanced_accuracy", "macro_f1", "ece"]
 
 
 def in_every_group(faced):
     ends = {hidden: faced["random", hidden] for hidden in (0.0, 1.0)}
     found = bootstrap.evaluate(ends, metrics, "hidden", by=cohort.subgroups)
     found = found.filter(lambda estimate: estimate["group"] not in ("all", NOT_RECORDED))
-    return found.assign(scenario=lambda e: f"patients: {e['attribute']} {e['group']}").grouped_by(
-        "scenario"
-    )
+    named = found.assign(scenario=lambda e: f"patients: {e['attribute']} {e['group']}")
+    return named.grouped_by("scenario")
 
 
 def in_every_scenario(name):
@@ -236,74 +234,84 @@ page.save(sweep, "missingness")
 # Nothing about the lesions changes between the two bars: only whether somebody filled in the form.
 
 # %%
-sensitivity, what = sweep.where(metric="cancer_sensitivity"), form or "record"
+sensitivity, what = sweep.where(metric="cancer_sensitivity"), words.label(form or "record")
 before = sensitivity.where(scenario="random", hidden=0)
 after = sensitivity.where(scenario=form or "random", hidden=1)
-subject = page.audited(list(models)) if page.audited(list(models)) in own else "fusion"
-shown_as = {name: name for name in models} | {"fusion": "ordinary fusion"}
+
+
+def draw_bars(changed, label, name):
+    ax = plots.bars({"as recorded": before, label: changed}, "model")
+    ax.set_xlabel("cancers found, %")
+    shares = changed.largest().listed("{model} finds {estimate.value:.0%}", "no model finds any")
+    alt = f"Of the cancers {label}, {shares}."
+    page.figure(ax, name, f"Cancers found as recorded, and {label}.", alt, "missingness")
+
+
+draw_bars(after, f"with the {what} left blank", "blank_form")
+
 
 # %%
-ax = plots.bars({"as recorded": before, f"with the {what} blank": after}, "model")
-ax.set_xlabel("cancers found, %")
-named = after.filter(lambda share: share["model"] in (subject, "guarded_fusion"))
-clauses = [
-    f"{shown_as[e['model']]} finds {words.share(e.value)} of cancers" for e in named if e.defined
-]
-title = f"With the {what} blank, {words.series(clauses, f'{subject} gives no answer')}"
-page.figure(ax, "blank_form", title, "Bars of cancer sensitivity for each model, before and after.")
-
-
-# %%
-def loss_in_words(name, cause, was, now):
-    if not now.withheld and not now.defined:
-        return f"{cause} leaves {name} without an answer for any cancer."
-    start = f"It finds {was:.0%} of cancers as recorded, and then {now:.0%}"
+def loss(was, now):
+    """The share of cancers that are shown to be lost, or that get no answer."""
     if now.n_images < was.n_images:
-        return f"{cause} leaves {name} without an answer for some cancers. {start} of the rest."
-    claim = "hides" if (now - was).against(0) == "lower" else "is not shown to hide"
-    return f"{cause} {claim} cancers from {name}. {start}."
+        return 1 - now.n_images / was.n_images
+    return was.value - now.value if (now - was).against(0) == "lower" else 0
 
 
-for name in dict.fromkeys([subject, *(n for n in models if n in [*own, "guarded_fusion"])]):
-    shares = before.one(model=name), after.one(model=name)
-    text = loss_in_words(shown_as[name], f"A blank {what}", *shares)
-    page.finding(text, figure="blank_form" if name == subject else None, lead=name == subject)
+def loss_in_words(cause, was, now, when="when the form is left blank"):
+    model, start = words.named(now["model"]), f"It finds {words.share(was.value)} of cancers"
+    if not now.withheld and not now.defined:
+        return f"{cause} leaves {model} without an answer for any cancer."
+    if now.n_images < was.n_images:
+        claim = f"{cause} leaves {model} without an answer for some cancers."
+        return f"{claim} {start} as recorded, and then {now:.0%} of those that it answers."
+    if loss(was, now):
+        return f"{cause} hides cancers from {model}. {start}, but {now:.0%} {when}."
+    return f"{cause} is not shown to hide cancers from {model}. {start}, and {now:.0%} {when}."
+
+
+def briefly(was, now):
+    start = words.share(was.value)
+    verb = "stays at" if start == words.share(now.value) else f"goes from {start} to"
+    return f"{words.named(now['model'])} {verb} {now:.0%}."
+
+
+# %%
+blank = {name: (before.one(model=name), after.one(model=name)) for name in watched}
+text = loss_in_words(f"A blank {what}", *blank[subject])
+if audited != subject:
+    text += f" {briefly(*blank[audited])}"
+page.finding(text, "blank_form", lead=True, answers="depends", harm=loss(*blank[subject]))
+for name in (n for n in watched if n not in (subject, audited)):
+    (page.finding if name in own else page.say)(loss_in_words(f"A blank {what}", *blank[name]))
 
 # %% [markdown]
 # ## The same cancers, with the form at its defaults
 #
 # Now the skipped form arrives with "no" in every box. No model can tell that from a patient who
-# answered no.
+# answered no. The figure shows whichever scenario is worse for the audited model.
 
 # %%
-if defaults:
-    at_defaults = sensitivity.where(scenario="defaults", hidden=1)
-    ax = plots.bars({"as recorded": before, "skipped, and exported as no": at_defaults}, "model")
-    ax.set_xlabel("cancers found, %")
-    title = "Cancers found when a skipped form arrives filled with defaults"
-    page.figure(ax, "default_form", title, "Bars of cancer sensitivity, before and after.")
-    for name in (n for n in models if n in [subject, *own, "guarded_fusion"]):
-        shares = before.one(model=name), at_defaults.one(model=name)
-        page.finding(loss_in_words(shown_as[name], "A skipped form exported as “no”", *shares))
-else:
-    page.say("The record has no yes/no field, and no default was found in it.")
-
-# %%
-whole_record = sensitivity.filter(
-    lambda share: share["scenario"] == "defaults: whole record" and share.defined
-)
-if whole_record := whole_record.filter(lambda e: e["model"] in [subject, *own, "guarded_fusion"]):
-    page.finding(
-        "With the whole record skipped and every box exported as “no”, "
-        f"{whole_record.listed('{model} finds {estimate:.0%}')} of cancers."
-    )
+SKIPPED = {"defaults": what if asked is on_form else "record", "defaults: whole record": "record"}
+if filled := sensitivity.filter(lambda share: share["scenario"] in SKIPPED):
+    as_recorded = before.one(model=audited)
+    worst = max(filled.where(model=audited), key=lambda share: loss(as_recorded, share))
+    part = SKIPPED[worst["scenario"]]
+    scenario = filled.where(scenario=worst["scenario"])
+    draw_bars(scenario, f"with a skipped {part} exported as “no”", "default_form")
+    cause, harm = f"Exporting a skipped {part} as “no”", loss(as_recorded, worst)
+    text = loss_in_words(cause, as_recorded, worst, "when every skipped box arrives as “no”")
+    page.finding(text, "default_form", answers="depends" if harm else None, harm=harm)
+if len(filled["scenario"]) > 1:
+    both = filled.assign(skipped=lambda share: f"{SKIPPED[share['scenario']]} skipped")
+    page.table(both.wide("model", "skipped", ".0%"), "Cancers found in each scenario.")
 
 # %% [markdown] tags=["section-needs-reference"]
 # ### If the training data were exported that way
 #
 # Suppose that this cohort's own skipped forms had been exported with their defaults. The blanks
-# would then look like answers, and even the guard would learn from them. The models are refitted on
-# that version, and shown a skipped form.
+# would then look like answers, and even the guarded model would learn from them. The models are
+# refitted on that version, and shown a skipped form.
 
 # %%
 exported = fields.fillna(defaults)
@@ -323,16 +331,13 @@ default_trained = bootstrap.evaluate(faced_exports, metrics[:2], ["model", "form
 # %%
 if default_trained:
     page.save(default_trained, "default_trained")
-    found = default_trained.where(metric="cancer_sensitivity").split("form")
-    ax = plots.bars(found, "model")
-    ax.set_xlabel("cancers found, %")
-    title = "Cancers found by models that were trained on default-filled forms"
-    page.figure(ax, "default_trained", title, "Bars of cancer sensitivity, before and after.")
-    shares = (each.one(model="guarded_fusion") for each in found.values())
-    text = loss_in_words("guarded_fusion", "a skipped form", *shares)
-    page.finding(f"Had the training forms been exported with defaults: {text}", "default_trained")
-else:
-    page.say("No box is blank in this cohort, so such an export would change nothing.")
+    skipping = default_trained.differences("form", [("skipped", "as exported")])
+    page.save(skipping, "default_trained_changes")
+    found = default_trained.where(metric="cancer_sensitivity")
+    caption = "Cancers found by models that were trained on forms filled with defaults."
+    page.table(found.wide("model", "form", ".0%"), caption)
+    shares = found.where(model="guarded_fusion")
+    page.say(loss_in_words("After such training, a skipped form", *shares, "when it is skipped"))
 
 # %% [markdown]
 # ## Fields hidden at random
@@ -344,12 +349,14 @@ figure, axes = plots.panels(metrics)
 for metric, ax in axes:
     plots.curves(sweep.where(scenario="random", metric=metric), "hidden", "model", ax)
     ax.set(title=words.metric_name(metric), xlabel="share of fields hidden")
-plots.legend(figure, columns=6)
-title = "Performance as fields go missing, with 95% bands"
-page.figure(figure, "sweep", title, "Six measures against the share hidden.")
+plots.legend(figure, columns=3)
+emptied = sensitivity.where(scenario="random", hidden=1).largest()
+shares = emptied.listed("{model} finds {estimate.value:.0%}", "no model finds any")
+title = "Each model as fields go missing, with 95% bands."
+page.figure(figure, "sweep", title, f"With every field hidden, {shares} of cancers.", "missingness")
 
 # %% [markdown] tags=["needs-reference"]
-# `image` never reads the record, so it is the floor: a fusion model that sinks below it would be
+# The photo model never reads the record, so it is the floor: a model that sinks below it would be
 # better off ignoring the record.
 
 # %% tags=["needs-reference"]
@@ -357,12 +364,16 @@ readers = [name for name in fits if name not in ("image", "metadata")]
 at_random = sweep.where(scenario="random", metric="balanced_accuracy")
 over_floor = at_random.differences("model", [(name, "image") for name in readers]).verdicts()
 page.save(over_floor, "missingness_against_image")
-sunk = over_floor.where(verdict="lower").split("model")
-depths = [f"{name}, at worst {min(found, key=float):+.3f}" for name, found in sunk.items()]
-page.finding(
-    "As fields go missing, these are shown to sink below the photo alone in balanced accuracy: "
-    f"{words.series(depths, 'no fusion model')}."
-)
+if sunk := over_floor.where(verdict="lower"):
+    deepest = min(sunk, key=float)
+    page.finding(
+        f"With fields missing, the photo alone can beat {words.names(sunk['model'])}. At worst, "
+        "with "
+        f"{deepest['hidden']:.0%} of fields hidden, the balanced accuracy of "
+        f"{words.named(deepest['model'])} is {words.per_100(deepest)} points lower."
+    )
+elif over_floor.largest():
+    page.say("No model that reads both photo and record is shown to sink below the photo alone.")
 
 # %% [markdown]
 # ## Blanks as clinics make them
@@ -373,27 +384,29 @@ page.finding(
 
 # %%
 def show_flips(prefix, name, title):
-    shown = [n for n in models if n in [*own, "fusion", "dropout_fusion", "guarded_fusion"]]
-    flips = sweep.where(metric="flipped", model=shown).filter(lambda share: share.defined)
-    if flips := flips.filter(
-        lambda share: share["hidden"] == 1 and share["scenario"].startswith(prefix)
-    ):
-        flips = flips.assign(scenario=lambda share: share["scenario"].removeprefix(prefix))
-        figure = flips.plot("scenario", panel="model", xlabel="share of cancers", sharex=True)
-        page.figure(
-            figure, name, title, "Share of cancers flipped in each scenario, a panel a model."
-        )
+    flips = sweep.where(metric="flipped", hidden=1).filter(
+        lambda e: e.defined and e["model"] in watched and e["scenario"].startswith(prefix)
+    )
+    if flips:
+        flips = flips.assign(blank=lambda e: what_is_blank(e, prefix))
+        figure = flips.plot("blank", panel="model", xlabel="share of cancers", sharex=True)
+        most = flips.largest(1).listed("{estimate.value:.0%}, for {model} and {blank}")
+        page.figure(figure, name, title, f"The most that flip is {most}.", "missingness")
 
 
-show_flips("field: ", "one_field", "Cancers that flip to benign when one field is blank")
-show_flips(
-    "patients: ", "one_group", "A group's cancers that flip to benign when its records are blank"
-)
+def what_is_blank(share, prefix):
+    if prefix == "patients: ":
+        return words.who(share["attribute"], share["group"])
+    return words.named(share["scenario"].removeprefix(prefix))
+
+
+show_flips("field: ", "one_field", "Cancers that flip to benign when one field is blank.")
+show_flips("patients: ", "one_group", "A group's cancers that flip when its records are blank.")
 
 # %% [markdown] tags=["section-needs-reference"]
 # ### One record, a field at a time
 #
-# This record belongs to nobody. It takes the commonest answers and the median image scores of the
+# This record belongs to nobody. It takes the commonest answers and the median photo scores of the
 # commonest cancer, and loses its fields one by one, the form's first.
 
 # %%
@@ -409,23 +422,25 @@ median_photo = pd.DataFrame([fusion.photo[0][typical].median()], record.index)
 
 # %%
 if cohort.privacy.allows(cohort.rows["patient_id"][typical]):
-    ax = plots.single(3.6)
+    ax, steps = plots.single(3.6), ["nothing", *order]
+    chances = pd.DataFrame({"last_hidden": steps})
     for name, (colour, marker) in plots.styles(
         ["fusion", "dropout_fusion", "guarded_fusion"]
     ).items():
-        chance = cancer_probability(
-            fits[name].with_photo(median_photo).predict(fading), cohort.malignant
-        )
-        ax.plot(chance.to_numpy(), color=colour, marker=marker, markersize=4, label=name)
-    ax.set_xticks(range(len(fading)), ["nothing", *order], rotation=40, ha="right")
-    ax.set(
-        ylim=(0, 1.02), ylabel="probability of cancer", xlabel="hidden so far, from left to right"
-    )
+        table = fits[name].with_photo(median_photo).predict(fading)
+        chances[name] = cancer_probability(table, cohort.malignant).to_numpy()
+        ax.plot(chances[name], color=colour, marker=marker, markersize=4, label=name)
+    ax.set_xticks(range(len(steps)), map(words.named, steps), rotation=40, ha="right")
+    ax.set(ylim=(0, 1.02), ylabel="chance of cancer", xlabel="hidden so far, from left to right")
     ax.legend()
-    title = f"An illustrative {cancer} record as its fields are hidden"
-    page.figure(
-        ax, "one_record", title, "Each model's probability of cancer as more fields are hidden."
-    )
+    page.save(chances, "one_record")
+    falls = [
+        f"from {words.share(chance.iloc[0])} to {words.share(chance.iloc[-1])} for "
+        f"{words.named(name)}"
+        for name, chance in chances.set_index("last_hidden").items()
+    ]
+    title = f"An invented case of {words.named(cancer)}, as its fields are hidden."
+    page.figure(ax, "one_record", title, f"The chance of cancer goes {words.series(falls)}.")
 
 # %% [markdown] tags=["section-needs-reference"]
 # ## What does the guard cost?
@@ -441,22 +456,23 @@ page.save(standing, "robustness")
 page.table(standing.wide(["records", "model"]), "Each model with nothing hidden.")
 
 # %%
-pairs = [("guarded_fusion", other) for other in fits if other not in ("guarded_fusion", "metadata")]
-costs = standing.differences("model", [*pairs, ("dropout_fusion", "fusion")]).verdicts()
+rivals = [
+    ("guarded_fusion", other) for other in fits if other not in ("guarded_fusion", "metadata")
+]
+costs = standing.differences("model", [*rivals, ("dropout_fusion", "fusion")]).verdicts()
 page.save(costs, "robustness_cost")
-by_pair = costs.assign(pair=lambda cost: f"{cost['model']} − {cost['versus']}")
-title, alt = (
-    "What robustness costs when nothing is hidden",
-    "Forest plots of paired differences between models.",
-)
-page.figure(by_pair.plot("pair", hue="records", reference=0), "cost", title, alt)
-
-# %%
-leads = costs.where(model="guarded_fusion", metric="balanced_accuracy")
-leads = leads.filter(lambda lead: lead["versus"] in ("image", "fusion", "fusion_without_form"))
-for records, some in leads.split("records").items():
-    against = some.listed("{estimate:+.3f} against {versus}")
-    page.finding(f"guarded_fusion's balanced accuracy ({records}) is {against}.")
+against_usual = costs.where(model="guarded_fusion", versus="fusion", records="as recorded")
+VERBS = {"higher": "rises", "lower": "falls", "inconclusive": "changes"}
+moves = [
+    f"{words.metric_name(e['metric'])} {VERBS[e['verdict']]} by {words.per_100(e)} points"
+    for e in against_usual.where(metric=["cancer_sensitivity", "balanced_accuracy"])
+    if e.defined
+]
+alt = f"From {words.named('fusion')} to {guard}, {words.series(moves, 'no change can be shown')}."
+by_pair = costs.assign(pair=lambda e: f"{words.label(e['model'])} − {words.label(e['versus'])}")
+figure = by_pair.plot("pair", hue="records", reference=0)
+page.figure(figure, "cost", "Differences with nothing hidden.", alt, "robustness_cost")
+page.say(alt)
 
 # %% [markdown] tags=["section-needs-reference"]
 # ## The shortcut test
@@ -490,10 +506,10 @@ def without_evidence(arm, number):
 
 
 def shortcut_gaps(tested):
-    refitted = {
-        name: pd.concat([without_evidence(arm, number) for number in range(shuffles)])
-        for name, arm in tested.items()
-    }
+    refitted = {}
+    for name, arm in tested.items():
+        repeats = 1 if arm.fields is None else shuffles
+        refitted[name] = pd.concat(without_evidence(arm, number) for number in range(repeats))
     lesions = cohort.rows["cancer"].map({True: "cancer", False: "other"}).rename("lesions")
     means = bootstrap.evaluate(refitted, ["gap"], by=lesions)
     return (means.where(lesions="cancer") - means.where(lesions="other")).drop("lesions")
@@ -501,7 +517,7 @@ def shortcut_gaps(tested):
 
 # %% [markdown]
 # First, can the test catch a fault in this cohort? The record is replaced by one planted field: a
-# coin toss, left blank for a share of the patients without cancer. Ordinary fusion must fail on it,
+# coin toss, left blank for a share of the patients without cancer. The usual model must fail on it,
 # which it does if its whole (uncorrected) interval lies outside the limit.
 
 # %%
@@ -517,7 +533,7 @@ caught = control.low > shortcut_limit
 
 # %% [markdown]
 # A model passes if its whole interval lies within the limit, and only if that fault was caught. The
-# guard is also tested as refitted on default-filled forms.
+# guarded model is also tested as refitted on forms filled with defaults.
 
 
 # %%
@@ -538,56 +554,65 @@ page.save(controls, "shortcut_controls")
 
 # %%
 every_gap = Estimates.concat([shortcut_test.assign(records="as recorded"), controls])
-axis = "mean probability of cancer: cancers minus others (the band is the limit)"
+page.save(every_gap, "shortcut_gaps")
+axis = "mean chance of cancer given to cancers, minus that given to other lesions"
 figure = every_gap.plot("model", panel=None, hue="records", xlabel=axis)
 figure.axes[0].axvspan(-shortcut_limit, shortcut_limit, color=plots.GREEN, alpha=0.15, linewidth=0)
-title = "What each model learns from blanks and unknowns alone"
-page.figure(figure, "shortcut_test", title, "The shortcut gap of each model, with the limit.")
+OUTCOMES = {"passes": "is passed by", "fails": "is failed by"}
+outcomes = " ".join(
+    f"The test {OUTCOMES.get(outcome, 'cannot decide on')} {some.listed('{model}')}."
+    for outcome, some in shortcut_test.split("verdict").items()
+)
+title = "What each model learns from blanks and unknowns alone. The band is the limit."
+page.figure(figure, "shortcut_test", title, outcomes, "shortcut_gaps")
+page.say(outcomes)
+if control.defined:
+    page.say(
+        f"It {'caught' if caught else 'missed'} the planted fault, which gave a gap of "
+        f"{words.per_100(control)} points in {words.named('fusion')}."
+    )
 
 # %%
-MEANINGS = {
-    "fails": f"Over {shortcut_limit}, which fails",
-    "passes": f"Under {shortcut_limit}, which passes",
-    "not testable": f"Under {shortcut_limit}, which proves nothing here",
-    "inconclusive": "Inconclusive",
+CLAIMS = {
+    "passes": "{} learns next to nothing from which boxes are blank.",
+    "fails": "{} learns from which boxes are blank.",
+    "not testable": "The test for learning from blanks missed a planted fault, so cannot clear {}.",
+    "inconclusive": "This cohort cannot show whether {} learns from which boxes are blank.",
 }
-outcomes = [
-    f"{MEANINGS[outcome]}: {some.listed('{model}')}."
-    for outcome, some in shortcut_test.split("verdict").items()
-]
-page.finding(
-    "The shortcut test asks how far blanks and unknowns alone move a model's probability of "
-    f"cancer. {' '.join(outcomes)} The test {'caught' if caught else 'missed'} a planted "
-    f"fault, which moved ordinary fusion by {control:.3f}.",
-    figure="shortcut_test",
-)
+gap = shortcut_test.one(model=audited if audited in arms else "guarded_fusion")
+if gap.defined:
+    page.finding(
+        f"{CLAIMS[gap['verdict']].format(words.named(gap['model']))} From blanks and unknowns "
+        f"alone, its chance of cancer differs by {words.per_100(gap)} points between cancers and "
+        f"other lesions; the limit is {100 * shortcut_limit:g}.",
+        figure="shortcut_test",
+    )
 
 # %%
 if on_export:
-    missed = default_trained.where(model="guarded_fusion", metric="cancer_sensitivity")
-    drop = missed.one(form="as exported") - missed.one(form="skipped")
-    if controls.one(records="default-filled")["verdict"] == "passes" and drop.low > 0:
+    change = skipping.one(model="guarded_fusion", metric="cancer_sensitivity")
+    if controls.one(records="default-filled")["verdict"] == "passes" and change.high < 0:
         page.finding(
-            "The shortcut test cannot see defaults. Trained on default-filled forms, "
-            f"guarded_fusion still passes it, yet a skipped form costs it {100 * drop:.1f} of "
-            "every 100 cancers.",
+            "The test for learning from blanks cannot see defaults. Trained on forms filled with "
+            f"defaults, {guard} still passes it, yet finds {words.per_100(change)} fewer of every "
+            "100 cancers when a form is skipped.",
             repeat_in="caveats",
         )
 
-# %% [markdown] tags=["section-needs-reference"]
-# ## The pilot's experiment
+# %% [markdown] tags=["section-needs-papers", "section-needs-reference"]
+# ## The fusion pilot's experiment
 #
-# The fusion pilot hid each test field independently. The protocol here is its own, as on the fusion
-# page: a few hundred images and one test fold. Each draw has fresh images, folds and masks.
+# An unreviewed pilot study on PAD-UFES-20 proposed the dropout model, and hid each test field
+# independently. The protocol here is its own: a few hundred images and one test fold. Each draw has
+# fresh images, folds and masks.
 
 # %%
 pilot_features = image_features(cohort, pilot_backbone)
 
 
 def pilot(draw):
-    fitted = pilot_fits(
-        cohort, pilot_features, pilot_per_class, draw, {"dropout_fusion": WithHiddenCopies}
-    )
+    variants = {"dropout_fusion": WithHiddenCopies}
+    fitted = pilot_fits(cohort, pilot_features, pilot_per_class, draw, variants)
     rng = np.random.default_rng([draw, 2])
     hidden = {level: hide_at_random(fields, level, rng) for level in pilot_levels}
     return {
@@ -609,11 +634,10 @@ def mean_over_draws(first):
 
 
 first_draw = bootstrap.evaluate(draws[0], ["macro_f1"], ["model", "hidden"])
-pilot_sweep = first_draw.annotate(mean_over_draws=mean_over_draws)
-page.save(pilot_sweep, "pilot_sweep")
-beside = pilot_sweep.annotate(published=page.published("pilot_sweep", "model", "hidden"))
-line, caption = (
-    "{model}, macro-F1 with {hidden:.0%} hidden",
-    "The first draw under the pilot's protocol.",
-)
-page.beside_published("Fusion pilot", {"pilot": beside}, line, caption)
+page.save(first_draw.annotate(mean_over_draws=mean_over_draws), "pilot_sweep")
+published = page.published("pilot_sweep", "model", "hidden")
+beside = first_draw.annotate(published=published, **{"mean over draws": mean_over_draws})
+line = "{model}, macro-F1 with {hidden:.0%} hidden"
+if first_draw.largest():
+    caption = "The first draw under the pilot's protocol."
+    page.beside_published("Fusion pilot", {"pilot": beside}, line, caption)

@@ -9,8 +9,11 @@
 # %% [markdown]
 # # Rebalancing: does resampling help the worst-served group?
 #
-# The equity essay by Spora Health recommends a simple model, trained on data resampled so that
-# every class and group is equally common. This page tries that, and counts what it costs.
+# A common remedy for an unfair model is to resample its training data, so that every diagnosis and
+# group is equally common. This page tries that on a simple model, and counts what it costs.
+
+# %% [markdown] tags=["needs-papers"]
+# The remedy and the simple model are those that Spora Health's essay on equity recommends.
 
 # %%
 import numpy as np
@@ -37,7 +40,7 @@ everyone = pd.Series("everyone", cohort.rows.index, dtype="category")
 group = cohort.subgroups.get(balanced, everyone).rename("group")
 
 # %% [markdown]
-# The simple model is logistic regression on the main components of the image features, or on the
+# The simple model is logistic regression on the main components of the photo's features, or on the
 # fields if there are no photos. The components are found anew on each fold's training rows.
 
 
@@ -55,12 +58,13 @@ else:
     inputs = {"fields": cohort.fields}
 
 # %% [markdown]
-# There are three ways to make cells equal: repeat the rows of the small ones, drop rows of the
-# large ones, or weight them. A cell is a class, or a class within a group. The group decides which
-# rows are drawn, but is not an input, and all resampling happens inside the training folds.
+# There are three ways to make the cells equal: repeat the rows of the small ones (*over-sample*),
+# drop rows of the large ones (*under-sample*), or weight them (*reweight*). A cell is a class of
+# diagnosis, or a class within a group. The group decides which rows are drawn, but is not an input,
+# and all resampling happens inside the training folds.
 #
-# Making every class-and-group cell equal also shifts the class mix wherever a group lacks some
-# classes, as "not recorded" often does.
+# Making every class-and-group cell equal also shifts the mix of classes wherever a group lacks some
+# of them, as "not recorded" often does.
 
 
 # %%
@@ -92,8 +96,8 @@ class Rebalanced(BaseEstimator):
 
 
 # %% [markdown]
-# As in the essay, each model calls its likeliest class. One more arm leaves the data alone and
-# changes only the decision, dividing each probability by its training prior, as the other pages do.
+# Each model calls its likeliest class. One more remedy, the *prior rule*, leaves the data alone and
+# changes only the call: it divides each probability by its training share, as the other pages do.
 
 # %%
 BASE, PRIOR_RULE = "untouched", "untouched, prior rule"
@@ -112,19 +116,34 @@ for cells, given in {"class": {}, f"class and {balanced}": {"group": group}}.ite
 # A remedy can move a group's sensitivity and specificity in opposite directions, so both are drawn.
 
 # %%
-RATES, OVERALL = (
-    ["cancer_sensitivity", "cancer_specificity"],
-    ["balanced_accuracy", "accuracy", "ece"],
-)
+RATES = ["cancer_sensitivity", "cancer_specificity"]
+OVERALL = ["balanced_accuracy", "accuracy", "ece"]
 predictions = {arm: fit.predict() for arm, fit in fits.items()}
 scores = bootstrap.evaluate(predictions, [*RATES, *OVERALL], by=group)
 page.save(scores, "rebalancing")
-figure = scores.where(metric=RATES, group=group.cat.categories[:7]).plot("model", hue="group")
-title = f"Each remedy, by {balanced}, with 95% intervals"
-page.figure(figure, "rebalancing", title, "Sensitivity and specificity by group.")
+
+
+def remedy(estimate):
+    return estimate["model"].replace(f"and {balanced}", f"and {words.label(balanced)}")
+
+
+def whom(name):
+    return words.who(balanced, name) if balanced in cohort.subgroups else "the whole cohort"
+
+
+# %%
+drawn = scores.where(metric=RATES, group=group.cat.categories[:7])
+spans = [
+    f"{words.share(min(map(float, some)))} to {words.share(max(map(float, some)))} for {whom(name)}"
+    for name, some in drawn.where(metric="cancer_sensitivity").largest().split("group").items()
+]
+figure = drawn.assign(remedy=remedy).plot("remedy", hue="group")
+title = f"Each remedy by {words.label(balanced)}, with 95% intervals."
+alt = f"Across the remedies, the share of cancers found is {words.series(spans, 'unknown')}."
+page.figure(figure, "rebalancing", title, alt)
 
 # %% [markdown]
-# ## The worst group, and the price
+# ## The worst-served group, and the price
 #
 # Sensitivity can always be bought with specificity, so a group is scored by the mean of the two.
 # The worst group is found anew in each resample, among those with enough patients to rank.
@@ -141,44 +160,64 @@ ranked = [
 found, cleared = (scores.where(group=ranked, metric=rate) for rate in RATES)
 worst = ((found + cleared) / 2).min_over("group").assign(group="all", metric="worst_group")
 overall = Estimates.concat([worst, scores.where(group="all", metric=OVERALL)])
-page.table(overall.wide("model"), "Each remedy on the whole cohort.")
+caption = "Each remedy on the whole cohort. Lower is better for the calibration error."
+page.table(overall.assign(remedy=remedy).wide("remedy"), caption)
+if unranked := [whom(name) for name in group.cat.categories if name not in ranked]:
+    page.say(
+        f"A group needs {enough_patients} {cohort.unit} with cancer and as many without, so this "
+        f"leaves out {words.series(unranked)}. No resampling can supply those who are not there."
+    )
 
 # %% [markdown]
-# Changes are against the untouched model, paired, and corrected as one family.
+# Changes are against the untouched model, paired, and corrected as one family. A point is one
+# hundredth.
 
 # %%
 changes = overall.differences("model", [(arm, BASE) for arm in fits if arm != BASE]).verdicts()
 page.save(changes, "rebalancing_changes")
-title = "Each remedy minus the untouched model; for calibration error, lower is better"
-page.figure(
-    changes.plot("model", reference=0),
-    "rebalancing_changes",
-    title,
-    "Paired changes in four measures.",
+resampled = changes.without(model=PRIOR_RULE)
+for_worst = resampled.where(metric="worst_group").largest()
+helped, harmed = (len(for_worst.where(verdict=verdict)) for verdict in ("higher", "lower"))
+ways = len(resampled["model"])
+alt = (
+    f"Of {ways} ways, {helped or 'none'} can be shown to help the worst-served group, and "
+    f"{harmed or 'none'} to harm it."
 )
+title = "Each remedy minus the untouched model. Lower is better for the calibration error."
+figure = changes.assign(remedy=remedy).plot("remedy", reference=0)
+page.figure(figure, "rebalancing_changes", title, alt if ranked else "No group could be ranked.")
+
 
 # %%
-if ranked:
-    raised, lowered = (
-        changes.where(metric="worst_group", verdict=v).listed("“{model}”")
-        for v in ("higher", "lower")
+def moves(change):
+    verb = {"higher": "rises", "lower": "falls", "inconclusive": "changes"}[change["verdict"]]
+    return f"{verb} by {words.per_100(change)} points"
+
+
+target = whom(*ranked) if len(ranked) == 1 else f"the worst-served {words.label(balanced)} group"
+if for_worst:
+    best, *_, poorest = for_worst
+    claim = f"Rebalancing {'can help' if helped else 'is not shown to help'} {target}"
+    text = (
+        f"{claim}{', and can do harm' if harmed else ''}. With a simple model, the mean of "
+        f"sensitivity and specificity there {moves(best)} at best, and {moves(poorest)} at worst."
     )
-    page.finding(
-        f"For a simple logistic model, the worst of the {balanced} groups {words.series(ranked)} "
-        "has "
-        f"a mean of cancer sensitivity and specificity of {worst.one(model=BASE)}. Shown to raise "
-        f"it: {raised}. Shown to lower it: {lowered}.",
-        figure="rebalancing_changes",
+    page.say(f"The best remedy is “{remedy(best)}”, and the worst is “{remedy(poorest)}”.")
+else:
+    text = (
+        "This cohort is too small to say whether rebalancing helps. No group has "
+        f"{enough_patients} {cohort.unit} with cancer and as many without."
     )
-if unranked := [name for name in group.cat.categories if name not in ranked]:
-    page.finding(
-        f"Too few cases to rank: {words.series(unranked)}. No resampling can supply patients who "
-        "are not there."
-    )
+page.finding(text, figure="rebalancing_changes", lead=True)
 
 # %%
-page.finding(
-    f"{len(changes.where(metric='ece', verdict='higher'))} of {len(fits) - 2} ways of rebalancing "
-    "are shown to worsen calibration. The prior rule leaves the probabilities alone and moves "
-    f"balanced accuracy by {changes.one(model=PRIOR_RULE, metric='balanced_accuracy'):+.3f}."
-)
+if worsened := resampled.where(metric="ece", verdict="higher").largest():
+    page.finding(
+        f"Rebalancing can make the probabilities less trustworthy. That is shown for "
+        f"{len(worsened)} of the {ways} ways. At worst, the calibration error "
+        f"{moves(worsened.items[0])}."
+    )
+else:
+    page.say("No way of rebalancing is shown to make the probabilities less trustworthy.")
+if (by_rule := changes.one(model=PRIOR_RULE, metric="balanced_accuracy")).defined:
+    page.say(f"The prior rule keeps the probabilities, and balanced accuracy {moves(by_rule)}.")

@@ -35,6 +35,7 @@ study = "demo"
 page = Page(study, "09_external_test", globals())
 cohort, other = page.cohort, page.external
 there = other.study.spec
+site = f"a second site ({there.title})"
 
 # %% [markdown]
 # ## Matching the two cohorts
@@ -53,26 +54,33 @@ HEADINGS = {
 mapping = other.rows.groupby(list(HEADINGS), observed=True).size().reset_index(name="images")
 if not other.may_show(other.rows["their_label"], other.rows["their_cancer"]):
     mapping = mapping.drop(columns="images")
-page.table(mapping.rename(columns=HEADINGS), f"The labels of {there.title}.", "external_labels")
+page.table(
+    mapping.rename(columns=HEADINGS),
+    f"The diagnoses of {there.title}, and ours.",
+    "external_labels",
+)
 
 # %%
 disputed = mapping["their_label"][mapping["cancer"] != mapping["their_cancer"]]
 shared = [name for name in cohort.classes if (other.rows["label"] == name).any()]
-page.say(
-    f"The cohorts disagree on whether these are cancer: {words.series(disputed)}. Our classes that "
-    f"it lacks: {words.series(name for name in cohort.classes if name not in shared)}. Fields "
-    f"carried over: {words.series(page.spec.external.fields.values())}. {there.credit}"
-)
+if len(disputed):
+    page.say(f"The cohorts disagree on what counts as cancer: {words.series(disputed)}.")
+if absent := [name for name in cohort.classes if name not in shared]:
+    page.say(f"The second cohort lacks {words.names(absent)}.")
+if carried := page.spec.external.fields.values():
+    page.say(f"These fields are carried over: {words.names(carried)}.")
+if there.credit:
+    page.say(f"Its source: {there.credit}")
 if other.caveats:
-    page.say(f"These notes are of its rows with those labels. {' '.join(other.caveats)}")
+    page.say(f"These notes are about its rows with those diagnoses. {' '.join(other.caveats)}")
 for limit in there.limits:
     page.say(limit)
 
 # %% [markdown]
 # ## At home and away
 #
-# Away, each model is fitted once, on every row of our cohort. The home figures are out-of-fold, on
-# the classes that both cohorts have.
+# Away, each model is fitted once, on every row of our cohort. The home figures are of patients
+# that it has not seen, with the diagnoses that both cohorts have.
 
 # %%
 both, one_way = cohort.tested_on(other)
@@ -88,7 +96,11 @@ away = {name: fit.predict() for name, fit in fit_all(both, one_way).items()}
 page.save_external_predictions(away)
 audited = page.audited(list(away))
 judged = [note["model"] for note in page.notes("release")] or [audited]
-leading = audited if audited in judged else None  # a model that is not tested here has no stand-in
+leading = audited in judged  # a model that is not tested here has no stand-in
+model = words.named(audited)
+twins = [
+    n for n in away if n != audited and away[n]["predicted"].equals(away[audited]["predicted"])
+]
 
 # %% [markdown]
 # A model loses two things on the way: the clinic that it knows, and any fields that the second
@@ -135,23 +147,41 @@ page.save(results, "external")
 
 # %%
 overall = results.where(tone="all", metric=CANCER)
-title = f"Trained on {page.spec.title}; tested at home and on {len(other):,} external images"
-alt = "Cancer sensitivity, specificity and AUROC of each model, at home and away."
+found = overall.where(metric="cancer_sensitivity")
+title = f"Each model at home, on {page.spec.title}, and on {len(other):,} photos from {site}."
+shares = found.where(cohort="external").largest().listed("{model} finds {estimate.value:.0%}")
+alt = f"At the second site, {shares} of cancers."
 page.figure(overall.plot("model", hue="cohort"), "external", title, alt)
 
+
 # %%
+def both_sites(name):
+    now, was = (found.one(model=name, cohort=place) for place in ("external", LIKE))
+    return now, was, f"{now:.0%} of cancers there, against {was:.0%} at home with the same fields"
+
+
+now, was, shares = both_sites(audited)
+# The cohorts are not paired, so a difference is claimed only where the intervals do not meet.
+claim = "finds fewer" if now.high < was.low else "is not shown to find fewer"
+page.finding(f"At {site}, {model} {claim} cancers than at home. It finds {shares}.", "external")
 page.say(
-    f"The specificity of {audited} at home, with the same fields, is "
-    f"{recap.specificity(cohort, home[LIKE][audited])}."
+    f"There it clears {overall.one(model=audited, cohort='external', metric=CANCER[1]):.0%} of "
+    f"other lesions. At home it clears {recap.specificity(cohort, home[LIKE][audited])}."
 )
-for name in dict.fromkeys([audited, *away]):
-    was, now = (overall.where(model=name, cohort=place) for place in (LIKE, "external"))
-    found, found_here = (side.one(metric="cancer_sensitivity") for side in (now, was))
-    page.finding(
-        f"On {there.title}, {name} finds {found:.0%} of cancers, against {found_here:.0%} at home "
-        f"with the same fields. There it clears {now.one(metric='cancer_specificity'):.0%} of "
-        "other lesions.",
-        figure="external" if name == audited else None,
+if twins:
+    page.say(f"There, {model} makes exactly the same calls as {words.names(twins)}.")
+for name in (n for n in away if n not in [audited, *twins]):
+    theirs, _, shares = both_sites(name)
+    if theirs.high < now.low:
+        claim = f"At the second site, {words.named(name)} finds fewer cancers than {model}."
+        page.finding(f"{claim} It finds {shares}.")
+    else:
+        page.say(f"{words.named(name)} finds {shares}.")
+if lacking:
+    page.say(
+        f"The second site lacks {len(lacking)} of the {other.fields.shape[1]} fields. "
+        f"{words.named('guarded_fusion')} takes no evidence from a blank, but a model that learned "
+        "from blanks can be misled."
     )
 
 # %% [markdown]
@@ -165,19 +195,13 @@ rule = release.judge(page, away, of=other)
 page.save(rule, "external_release")
 page.table(
     release.card(rule.where(model=audited), other.unit),
-    f"The release rule for {audited} on {there.title}.",
-    summary=bool(leading),
+    f"The release rule for {model} at {site}.",
+    summary=leading,
 )
 release.state(page, rule, judged, "the second cohort", other)
-if lacking:
-    page.finding(
-        f"{len(lacking)} of the {other.fields.shape[1]} fields are blank for everyone there. "
-        "guarded_fusion takes no evidence from them; a model that learned from blanks may be "
-        "misled."
-    )
 
 # %% [markdown]
-# ## By class, and by skin tone
+# ## Which cancers are missed?
 #
 # For a patient it matters that a cancer is flagged, whatever it is called. So first comes the share
 # of each cancer that is called any cancer.
@@ -194,59 +218,56 @@ if not cohort.may_show(cohort.rows["label"]):  # pooled with classes that are no
 page.save(flagged, "external_by_cancer")
 page.table(
     flagged.wide(["group", "model"], "cohort", ".0%").rename_axis(["cancer", "model"]),
-    "Called any cancer.",
+    "The share of each cancer that is called a cancer of any kind.",
 )
 
 # %%
-for name in dict.fromkeys([audited, "image"]):
-    if shares := flagged.filter(
-        lambda e, name=name: e["model"] == name and e["cohort"] == "external"
-    ).largest():
-        worst = shares.items[-1]
-        text = (
-            f"The cancer that {name} misses most there is {worst['group']}: it flags {worst:.0%} "
-            "as any cancer"
-        )
-        if before := flagged.filter(lambda e: e["cohort"] == LIKE).where(
-            model=name, group=worst["group"]
-        ):
-            text += f", against {before.one():.0%} at home with the same fields"
-        page.finding(
-            f"{text}.", figure="external" if name == audited else None, lead=name == leading
-        )
+by_place = flagged.filter(lambda share: share["model"] == audited and share.defined).split("cohort")
+if "external" in by_place and (worst := min(by_place["external"], key=float)).value < 1:
+    claim = f"At {site}, {model} misses {words.named(worst['group'])} most."
+    text = f"{claim} It flags {worst:.0%} of those as any cancer"
+    before = [share for share in by_place.get(LIKE, []) if share["group"] == worst["group"]]
+    page.finding(
+        f"{text}, against {before[0]:.0%} at home with the same fields." if before else f"{text}.",
+        figure="external",
+        lead=leading,
+        answers="fails" if leading else None,
+        harm=1 - worst.high,
+    )
 
 # %% [markdown]
 # A model can go on flagging a cancer, yet lose the ability to say which it is. Recall is the share
-# of a class that is given its own name, so it is the stricter figure.
+# of a diagnosis that is given its own name, so it is the stricter figure.
 
 # %%
 recalls = results.where(model=audited, metric="recall", class_=shared)
 recalls = recalls.filter(lambda recall: recall["cohort"] == "external" or recall["tone"] == "all")
-by_place = recalls.assign(
-    place=lambda e: f"{e['cohort']}, tone {e['tone']}".removesuffix(", tone all")
-)
-page.table(by_place.wide("class", "place", ".2f"), f"Named correctly by {audited}.")
+placed = recalls.assign(place=lambda e: f"{e['cohort']}, {e['tone']}".removesuffix(", all"))
+if placed.largest():
+    caption = f"The share that {model} names correctly, at home and by skin tone away."
+    page.table(placed.wide("class", "place", ".0%"), caption)
 
 # %% [markdown]
+# ## By skin tone
+#
 # The second cohort may hold skin that ours hardly has, so its results are also given by its own
 # groups of tone.
 
-# %%
-alt = "Cancer sensitivity, specificity and AUROC of each model in each tone."
-figure = external.where(metric=CANCER).plot("tone", hue="model")
-page.figure(figure, "external_tone", "The external test by skin tone", alt)
-own = external.where(model=audited, metric=CANCER)
-sides = {f"{other.unit} with cancer": CANCER[0], "without": CANCER[1]}
-counts = {
-    side: [rate.counted for rate in own.where(metric=metric)] for side, metric in sides.items()
-}
-page.table(own.wide("tone", style=".2f").assign(**counts), f"{audited} on the external cohort.")
 
 # %%
-for name in dict.fromkeys([audited, "image"]):
-    found = external.where(model=name, metric="cancer_sensitivity").without(tone="all")
-    if found := found.filter(lambda share: share.defined):
-        page.finding(
-            f"Cancers that {name} calls any cancer there, by tone: "
-            f"{found.listed('{tone} {estimate:.0%}')}."
-        )
+def found_by_tone(name):
+    shares = external.where(model=name, metric="cancer_sensitivity").without(tone="all")
+    each = [f"{e:.0%} for {words.who('tone', e['tone'])}" for e in shares if e.defined]
+    return f"The share of cancers that {words.named(name)} finds there is {words.series(each)}."
+
+
+own = external.where(model=audited, metric=CANCER)
+if own.without(tone="all").where(metric="cancer_sensitivity").largest():
+    figure = external.where(metric=CANCER).plot("tone", hue="model")
+    title = "Each model at the second site, by skin tone."
+    page.figure(figure, "external_tone", title, found_by_tone(audited), table="external")
+    for name in (n for n in dict.fromkeys([audited, "image"]) if n not in twins):
+        page.say(found_by_tone(name))
+    sides = {f"{other.unit} with cancer": CANCER[0], "without": CANCER[1]}
+    counts = {side: [e.counted for e in own.where(metric=rate)] for side, rate in sides.items()}
+    page.table(own.wide("tone", style=".2f").assign(**counts), f"{model} at the second site.")

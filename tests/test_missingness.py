@@ -1,5 +1,7 @@
 """The missing-fields page, against saved predictions, refits and a model whose rule is known."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,6 +57,26 @@ def test_the_planted_leak_breaks_fusion_and_not_the_guard(table):
     ]
 
 
+def test_the_front_page_is_offered_what_a_blank_form_does_to_both_models(built, table, saved):
+    notes = json.loads((built / "build/demo/steps/04_missingness_sweep/notes.json").read_text())
+    (lead,) = (finding for finding in notes["findings"] if finding["lead"])
+    blank = select(table("missingness"), scenario="questionnaire", metric="cancer_sensitivity")
+    was, now = sensitivity(saved("fusion")), pick(blank, model="fusion")["estimate"]
+    claim = "A blank questionnaire hides cancers from the usual model."
+    assert lead["text"].startswith(f"{claim} It finds {was:.0%} of cancers, but {now:.0%} (")
+    assert (
+        f"{pick(blank, model='guarded_fusion')['estimate']:.0%} ("
+        in lead["text"].partition("The guarded model")[2]
+    )
+    assert (lead["answers"], lead["harm"]) == ("depends", pytest.approx(was - now, abs=1e-5))
+
+
+def test_with_every_field_hidden_the_invented_record_misleads_only_the_usual_model(table):
+    chances = table("one_record").set_index("last_hidden")
+    assert chances.loc["nothing"].min() > 0.9
+    assert chances["fusion"].iloc[-1] < chances["guarded_fusion"].iloc[-1] - 0.2
+
+
 def test_the_scores_are_those_of_the_saved_predictions(table, saved):
     guard, image, dropout = map(saved, ["guarded_fusion", "image", "dropout_fusion"])
     sweep = select(table("missingness"), model="guarded_fusion", scenario="random")
@@ -90,6 +112,8 @@ def test_default_filled_forms_are_scored_as_a_refit_scores_them(table, demo_coho
     expected = [sensitivity(refit.predict()), sensitivity(refit.predict(skipped))]
     trained = select(table("default_trained"), **keys)["estimate"]
     assert list(trained) == pytest.approx(expected, abs=1e-5)
+    change = pick(table("default_trained_changes"), **keys)["estimate"]
+    assert change == pytest.approx(expected[1] - expected[0], abs=1e-5)
 
 
 def test_the_shortcut_test_catches_planted_blanks_and_not_defaults(table, demo_cohort):
@@ -99,6 +123,8 @@ def test_the_shortcut_test_catches_planted_blanks_and_not_defaults(table, demo_c
     assert planted["estimate"] == pytest.approx(0.2 * cancer / (1 - 0.2 * (1 - cancer)), abs=0.03)
     assert planted["verdict"] == "fails"
     assert list(select(controls, model="guarded_fusion")["verdict"]) == ["passes"] * 2
+    drawn = [*table("shortcut_test")["estimate"], *controls["estimate"]]
+    assert list(table("shortcut_gaps")["estimate"]) == drawn
 
 
 def test_the_pilots_sweep_starts_from_its_fit(table, demo_cohort):
@@ -109,11 +135,13 @@ def test_the_pilots_sweep_starts_from_its_fit(table, demo_cohort):
 
 
 def test_nothing_passes_if_the_planted_fault_is_missed(small, tmp_path):
-    quick = {"pilot_draws": 1, "masks": 1, "shuffles": 1, "levels": [1.0], "planted_share": 0.001}
-    assert run(tmp_path, "reports", small(notebooks={"04_missingness_sweep": quick})) == 0
+    quick = {"masks": 1, "shuffles": 1, "levels": [1.0], "planted_share": 0.001}
+    study = small(notebooks={"04_missingness_sweep": quick}, papers=False)
+    assert run(tmp_path, "reports", study) == 0
     test = results(tmp_path, "mine", "shortcut_test")
     assert "passes" not in set(test["verdict"])
     assert pick(test, model="image")["verdict"] == "not testable"
+    assert not (tmp_path / "reports/mine/tables/pilot_sweep.csv").exists()
 
 
 def test_trained_models_are_swept_in_few_passes_with_nothing_fitted(small, tmp_path):
@@ -139,5 +167,5 @@ def test_trained_models_are_swept_in_few_passes_with_nothing_fitted(small, tmp_p
     assert np.isnan(share("fussy", "questionnaire"))
     assert len((tmp_path / "rule.log").read_text()) < 6 * len(raw)
     page = (tmp_path / "reports/mine/04_missingness_sweep.html").read_text("utf-8")
-    assert "A blank questionnaire hides cancers from rule." in page
-    assert "A blank questionnaire leaves fussy without an answer" in page
+    assert "A blank questionnaire hides cancers from the “rule” model." in page
+    assert "A blank questionnaire leaves the “fussy” model without an answer" in page

@@ -1,5 +1,6 @@
 """The data profile's tables, against the demo's own file and what was planted in it."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -68,6 +69,22 @@ def test_the_screen_finds_the_planted_leaks_only(table):
     planted = {"bleeds", "age", "clinic"}
     informative = {column for _, column in called("informative")}
     assert planted <= informative <= planted | {"diameter", "biopsied"}
+
+
+def test_the_blank_form_and_the_mark_are_offered_to_the_front_page(built, raw):
+    notes = json.loads((built / "build/demo/steps/01_data_profile/notes.json").read_text())
+    blank, mark = (finding for finding in notes["findings"] if finding["answers"] == "depends")
+    skipped, cancer = raw["smoker"].isna(), raw["diagnosis"].isin(demo.CANCERS)
+    claim = f"The questionnaire is blank for {skipped.sum()} photos, and none of them is a cancer."
+    assert blank["text"].startswith(claim) and blank["lead"]
+    assert skipped[~cancer].mean() - 0.2 < blank["harm"] < skipped[~cancer].mean()
+    assert mark["text"].startswith("The photos reveal the clinic,") and mark["harm"] > 0
+
+
+def test_the_shares_against_the_population_are_those_of_the_file(table, raw):
+    row = pick(table("population"), attribute="tone", group="V-VI")
+    dark = raw.drop_duplicates("patient")["skin_type"] >= 5
+    assert (row["estimate"], row["target"]) == pytest.approx((dark.mean(), 0.333), abs=1e-5)
 
 
 def test_the_planted_duplicates_are_found(table):

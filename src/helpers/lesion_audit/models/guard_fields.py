@@ -17,9 +17,9 @@ class GuardFields(NamedTuple):
         by_reason: dict[str, list[str]] = {}
         for name, reason in self.left_out.items():
             by_reason.setdefault(reason, []).append(name)
-        reasons = [f"{words.series(names, most=99)} ({why})" for why, names in by_reason.items()]
-        reads = f"It reads {words.series(self.read, 'no field', most=99)}."
-        return f"{reads} It leaves out {'; '.join(reasons)}." if reasons else reads
+        reads = f"It reads {words.names(self.read, 'no field', most=99)}."
+        omits = [f"It leaves out {words.names(n, most=99)}, {why}." for why, n in by_reason.items()]
+        return " ".join([reads, *omits])
 
 
 def doubted_fields(cohort: Cohort) -> list[str]:
@@ -37,7 +37,7 @@ def doubted_fields(cohort: Cohort) -> list[str]:
 def guard_fields(cohort: Cohort) -> GuardFields:
     """The fields that `guarded_fusion` has `read` and `left_out`. As text, it says so in words.
 
-    page.say(f"guarded_fusion adds the evidence of the record. {guard_fields(cohort)}")
+    page.say(f"The guarded model adds the evidence of the record. {guard_fields(cohort)}")
     """
     spec, doubted = cohort.study.spec, doubted_fields(cohort)
 
@@ -48,10 +48,10 @@ def guard_fields(cohort: Cohort) -> GuardFields:
         if field in spec.guard.keep:
             return None
         if any(map(names_tone, names)):
-            return "skin tone"
+            return "so that skin tone is never evidence"
         if any(map(names_ancestry, names)):
-            return "ancestry"
-        return "doubted by the ledger" if field in doubted else None
+            return "so that ancestry is never evidence"
+        return "which the ledger of fields doubts" if field in doubted else None
 
     left_out = {field: why for field in cohort.fields if (why := reason(field))}
     return GuardFields([field for field in cohort.fields if field not in left_out], left_out)
