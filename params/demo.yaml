@@ -13,6 +13,7 @@ names:
   grew: recent growth
   coin: coin toss
   smoker: smoking
+  skin_type: skin type
   tone: skin tone
   tone I-II: light skin (I-II)
   tone III-IV: medium skin (III-IV)
@@ -75,8 +76,8 @@ notebooks:
   02_feature_randomization:
     backbone: resnet18.a1_in1k
     groups: {habits: [smoker, family_history]}
-  03_fusion_vs_image: {pilot_draws: 8}
-  04_missingness_sweep: {pilot_draws: 4}
+  03_fusion_vs_image: {pilot_draws: 4}
+  04_missingness_sweep: {pilot_draws: 2, masks: 2, shuffles: 2}
   05_subgroup_breakdown:
   06_rebalancing:
   07_cost_aware_training: {backbone: resnet18.a1_in1k, baselines: [], seeds: 2, within: [clinic]}

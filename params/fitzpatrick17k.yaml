@@ -22,6 +22,9 @@ statements:
 
 names:
   kernel: the photo model
+  fitzpatrick_scale: skin type
+  fitzpatrick_centaur: skin type (second rating)
+  nine_partition_label: nine-way diagnosis
   tone: skin tone
   tone light: light skin
   tone moderate: medium skin

@@ -4,6 +4,7 @@ import pytest
 from scipy.stats.contingency import association as scipy_association
 from sklearn.kernel_ridge import KernelRidge
 
+from lesion_audit.base import words
 from lesion_audit.data.column_names import names_ancestry, names_tone
 from lesion_audit.data.study import load_study
 from lesion_audit.load import load_cohort
@@ -159,10 +160,13 @@ def test_the_guard_leaves_out_tone_ancestry_and_doubted_fields(small, tmp_path):
     )
     cohort = load_cohort(load_study(str(path), tmp_path))
     assert doubted_fields(cohort) == ["coin", "smoker"]
+    words.use_names({}, {})
     assert str(guard_fields(cohort)) == (
-        "It reads age, site, bleeds, grew, coin, family_history and diameter. It leaves out sex "
-        "(as the study file asks); smoker (doubted by the ledger); q7 (skin tone); Ethnicity "
-        "(ancestry)."
+        "It reads age, site, bleeds, grew, coin, family_history and diameter. It leaves out sex, "
+        "as the study file asks. It leaves out smoker, which the ledger of fields doubts. It "
+        "leaves "
+        "out q7, so that skin tone is never evidence. It leaves out Ethnicity, so that ancestry is "
+        "never evidence."
     )
     arms = reference.usual_arms(cohort, None, cohort.folds)
     assert list(arms["metadata"].fields) == list(cohort.fields)

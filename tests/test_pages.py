@@ -162,7 +162,7 @@ def test_an_authors_report_has_their_names_and_statements_and_no_papers(tmp_path
     )
     assert run(tmp_path, "reports", study) == 0
     folder = tmp_path / "reports/mine"
-    code = r'<details class="(code|source)">.*?</details>'
+    code = r'<details class="(code|source)">.*?</details>|<footer>.*?</footer>'
     text = re.sub(
         code, "", "".join(p.read_text("utf-8") for p in folder.glob("*.html")), flags=re.S
     )

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from lesion_audit.base.privacy import Privacy, settle
 from lesion_audit.data.study import load_study
+from lesion_audit.load import load_cohort, load_external
 from lesion_audit.stats.bootstrap import Bootstrap
 from lesion_audit.stats.metrics import BREAKDOWN
 
@@ -205,3 +206,10 @@ def test_being_public_is_never_inherited(tmp_path):
     assert load_study("pad-ufes-20", tmp_path).spec.public
     write_study(tmp_path / "mine.yaml", extends="pad-ufes-20", cohort={"table": "mine.csv"})
     assert not load_study("mine.yaml", tmp_path).spec.public
+
+
+def test_a_private_cohort_with_tones_can_be_joined_to_its_external_test(tmp_path, small):
+    cohort = load_cohort(load_study(str(small()), tmp_path))
+    external = load_external(cohort)
+    both, folds = cohort.for_sharing(print).tested_on(external)
+    assert "photos" in both.supports and (folds == 0).sum() == len(external)

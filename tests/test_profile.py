@@ -201,4 +201,4 @@ def test_the_page_names_defaults_sources_lost_photos_and_double_counts(small, tm
     by_site = len(raw.drop(lost.index).drop_duplicates(["patient", "site"]))
     page = (tmp_path / "reports/mine/01_data_profile.html").read_text("utf-8")
     assert f"has 150 patients, but its groups add up to {by_site} by site." in page
-    assert "smoker and family_history at False" in page and "at/east" not in page
+    assert "smoking and family history at “no”" in page and "at/east" not in page

@@ -54,7 +54,7 @@ def test_the_pilots_figures_are_reproduced(pad):
 
 
 def test_the_published_table_holds_the_pilots_figures_beside_our_first_draw(pad):
-    line = pick(pad("published"), figure="fusion, macro-F1")
+    line = pick(pad("published"), figure="the usual model, macro-F1")
     ours = pick(pad("pilot"), model="fusion", metric="macro_f1")["estimate"]
     assert float(line["published"]) == 0.550 and line["ours"].startswith(f"{ours:.3f} (")
 

@@ -38,7 +38,14 @@ def test_yaml_reads_as_it_looks(tmp_path):
     (tmp_path / "s.yaml").write_text(text)
     spec = load_study("s.yaml", tmp_path).spec
     assert spec.cohort.unknown == ["NO", "9"]
-    assert spec.notebooks == {"04_missingness_sweep": {"pilot_draws": 4, "shortcut_limit": 0.001}}
+    assert spec.notebooks == {
+        "04_missingness_sweep": {
+            "pilot_draws": 2,
+            "masks": 2,
+            "shuffles": 2,
+            "shortcut_limit": 0.001,
+        }
+    }
 
 
 @pytest.mark.parametrize("file", sorted(CHECKOUT.glob("params/*.yaml")), ids=lambda file: file.stem)

@@ -257,7 +257,8 @@ class Cohort:
     def tested_on(self, other: Self) -> tuple[Self, pd.Series]:
         """Both cohorts as one, and folds under which this one trains and the other is tested."""
         rows = pd.concat([self.rows, other.rows], join="inner")
-        both = replace(self, rows=rows, fields=pd.concat([self.fields, other.fields]))
+        fields, groups = pd.concat([self.fields, other.fields]), self.subgroups.reindex(rows.index)
+        both = replace(self, rows=rows, fields=fields, subgroups=groups)
         return both, pd.Series(0, rows.index).mask(rows.index.isin(self.rows.index), TRAINING)
 
     def subset(self, keep: pd.Series | pd.Index) -> Self:

@@ -20,6 +20,7 @@ LEAST_ODDS_RATIO = 4
 LEAST_SHARE = 0.05  # of patients
 MOST_PATIENTS = 3000
 BLANK = "(blank)"
+YES_NO = {"True": "yes", "False": "no"}
 
 
 class DefaultBlock(NamedTuple):
@@ -28,9 +29,11 @@ class DefaultBlock(NamedTuple):
     rows: pd.Series  # where all of this holds
 
     def __str__(self) -> str:
-        names = pd.Series(list(self.values)).groupby(list(map(str, self.values.values())))
-        parts = [f"{words.series(own, most=20)} at {value}" for value, own in names]
-        return ", with ".join([*parts, *(f"{name} blank" for name in self.blank)])
+        names = pd.Series(list(self.values)).groupby(
+            [YES_NO.get(str(v), str(v)) for v in self.values.values()]
+        )
+        parts = [f"{words.names(own, most=20)} at “{value}”" for value, own in names]
+        return ", with ".join([*parts, *(f"{words.named(name)} blank" for name in self.blank)])
 
 
 def default_blocks(cohort: Cohort) -> list[DefaultBlock]:
