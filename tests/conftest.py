@@ -21,15 +21,28 @@ settings.load_profile("seeded")
 
 CHECKOUT = Path(__file__).parents[1]
 COMMAND = shutil.which("lesion-audit", path=Path(sys.executable).parent)
+SLOW = ["demo", "test_real_data", "test_own_cohort", "test_training", "test_dependence"]
+SLOW += ["test_runner", "test_randomization", "test_missingness", "test_trained"]
+
+
+def pytest_configure(config):
+    # xdist would leave files of few tests to the end, and those are the slow ones.
+    config.option.loadscopereorder = False
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes each file, and all that need the built demo, so nothing is built twice."""
+    """One worker takes each file, and all that need the built demo, so nothing is built twice.
+
+    The slow go first, so that the workers finish together.
+    """
+
+    def group(item):
+        return "demo" if "built" in item.fixturenames else item.path.stem
+
     for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("demo" if "built" in item.fixturenames else item.path.stem)
-        )
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda item: SLOW.index(group(item)) if group(item) in SLOW else len(SLOW))
 
 
 def run(root, *arguments):
@@ -113,6 +126,14 @@ def small_data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     demo.write(folder, patients=150)
     return folder
+
+
+@pytest.fixture
+def shared_cache(tmp_path, tmp_path_factory):
+    """For a test that needs the small cohort's features, but not to see them computed."""
+    (cache := tmp_path_factory.getbasetemp() / "shared cache").mkdir(exist_ok=True)
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/cache").symlink_to(cache)
 
 
 @pytest.fixture

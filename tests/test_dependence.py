@@ -243,7 +243,7 @@ def test_on_the_demo_blur_hurts_and_no_corner_draws_the_eye(built):
 
 
 @pytest.mark.parametrize("audited", ["image", "fusion", "metadata", "forest"])
-def test_a_model_of_ours_is_asked_out_of_fold(tmp_path, small, monkeypatch, audited):
+def test_a_model_of_ours_is_asked_out_of_fold(tmp_path, small, shared_cache, monkeypatch, audited):
     """The same photo, described afresh, must get the score that it got when it was held out."""
     (tmp_path / "forest.py").write_text("from lesion_audit import logistic as build")
     study = small(

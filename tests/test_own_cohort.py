@@ -31,14 +31,16 @@ QUICK = {
     "10_model_dependence": {"most_photos": 10, "shuffles": 1},
     "08_robustness_saliency": {
         "backbones": ["resnet18.a1_in1k"],
+        "steps": {"contrast": [1.0, 0.3], "zoom": [1.0, 2.0]},  # the demo has the others
         "degraded_per_cell": 2,
+        "most_occluded": 4,
         "maps_per_cell": 2,
     },
 }
 
 
 @pytest.fixture
-def table(tmp_path, small):
+def table(tmp_path, small, shared_cache):
     return pd.read_csv(tmp_path / "cohort.csv")
 
 

@@ -51,7 +51,7 @@ def test_a_recipe_gives_the_networks_own_scores_and_follows_its_weights(
     assert own.std() > 1e-4 and str(tmp_path / file) in page.cohort.probes["net"]["marks"]
 
 
-def test_the_documented_model_runs_beside_ours(tmp_path, small):
+def test_the_documented_model_runs_beside_ours(tmp_path, small, shared_cache):
     (tmp_path / "my_model.py").write_text(recipe("An estimator to refit"))
     notebooks = {
         "03_fusion_vs_image": {"pilot_draws": 2},
