@@ -246,22 +246,34 @@ def detection(root: Path) -> None:
         "| Model | Fault | Calls changed | Verdict | Direction | False alarms |\n"
         "|---|---|--:|---|---|--:|"
     )
-    named, alarmed, marks = [], [], []
+    named, pulled, alarmed, marks = [], [], [], []
     for model in plants.models():
         found = notebook_10(plants.tested, model)
         depends = [place[1:] for place in found["depended_on"]]
-        alarms, shown = sum(map(model.ignores, depends)), "none | | |"
+        ways = {
+            place[1:]: found["direction"](
+                seen, depends if place[1:] in depends else found["changes"]
+            )
+            for place, seen in found["seen"].items()
+        }
+        # The page also names an inconclusive change that pulls the calls one way.
+        nudges = [
+            place[1:]
+            for place, verdict in found["verdicts"].items()
+            if verdict == "inconclusive" and ways[place[1:]].endswith("cancer")
+        ]
+        alarms, shown = sum(map(model.ignores, depends + nudges)), "none | | |"
         if model.fault:
             seen = found["seen"][place := ("m", *model.fault)]
             named.append(model.fault in depends)
-            way = found["direction"](seen, depends if named[-1] else found["changes"])
+            pulled.append(model.fault in nudges)
             shown = f"{' '.join(model.fault)} | {seen['calls_changed'].mean():.0%} | "
-            shown += f"{found['verdicts'][place]} | {way}"
+            shown += f"{found['verdicts'][place]} | {ways[model.fault]}"
         else:
             alarmed.append(alarms > 0)
             marks += [target for kind, target in depends if kind == "photo"]
         print(f"| {model.about} | {shown} | {alarms} |", flush=True)
-    print(f"\nFaults named: {sum(named)} of {len(named)}.")
+    print(f"\nFaults named: {sum(named)} of {len(named)}, and {sum(pulled)} more by their pull.")
     print(f"Clean reports with a false alarm: {sum(alarmed)} of {len(alarmed)}.")
     print(f"Clean models that a photo change moves: {pd.Series(marks).value_counts().to_dict()}")
 

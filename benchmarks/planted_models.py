@@ -130,8 +130,9 @@ class Plants:
         shift = np.sort(against[against > 0])[int(RULE_SIZE * (1 + swap) * len(against))]
         return lambda photos, fields: clean(photos, fields) + sign * shift * trigger(photos, fields)
 
-    def models(self) -> Iterator[Planted]:
-        rng, usual, reads = np.random.default_rng(0), _coded(USUAL_FIELDS), ["photo", *USUAL_FIELDS]
+    def models(self, seed: int = 0) -> Iterator[Planted]:
+        rng = np.random.default_rng(seed)
+        usual, reads = _coded(USUAL_FIELDS), ["photo", *USUAL_FIELDS]
         marks = [("ink", True), ("ink", False), ("ruler", True), ("frame", True), ("hair", False)]
         marks += [("blur", False), ("exposure", True), ("colour_cast", True), ("zoom", True)]
         for how, side in marks:

@@ -81,7 +81,7 @@ def verdict(seen):
     sides = seen.groupby("cancer")[["calls_changed", "control"]].mean()
     on_both = len(sides) == 2 and (sides["calls_changed"] - sides["control"] < tolerance).all()
     # Nor is it negligible to move no more calls than the control does, but all one way.
-    small = found.value <= margin and max(found.high, abs(seen["pull"].mean())) < tolerance
+    small = max(found.value, abs(seen["pull"].mean())) <= margin and found.high < tolerance
     tested = (
         small and on_both and all(catches_planted_fault(side) for _, side in seen.groupby("cancer"))
     )
@@ -324,11 +324,11 @@ if pairs:
     for name, own in areas.split("model").items():
         area = own.one(photo="covered")
         tells = "still tells" if area.against(0.5) == "higher" else "is not shown to tell"
+        kept = " and the record left as it is" if "fields" in cohort.supports else ""
         page.finding(
-            f"With the lesion covered, {words.named(name)} {tells} cancers from other lesions. In "
-            f"{area.counted} {cohort.unit}, its AUROC "
-            f"is {area:.2f}, against {own.one(photo='whole'):.2f} on the whole photo; 0.5 is "
-            "chance."
+            f"With the lesion covered{kept}, {words.named(name)} {tells} cancers from other "
+            f"lesions. In {area.counted} {cohort.unit}, its AUROC is {area:.2f}, against "
+            f"{own.one(photo='whole'):.2f} on the whole photo; 0.5 is chance."
         )
 
 # %% [markdown]

@@ -3,15 +3,16 @@
 import json
 import runpy
 
+import jupytext
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import pick, results, run, select, write_study
+from conftest import CHECKOUT, pick, results, run, select, write_study
 from page_checks import intervals_in_no_table
 from PIL import Image
 from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
 
-from lesion_audit import Page, cross_fit, dependence, image_features, usual_arms
+from lesion_audit import Page, cross_fit, dependence, image_features, kinds, usual_arms
 from lesion_audit.data import demo
 from lesion_audit.data.study import load_study
 from lesion_audit.load import load_cohort
@@ -111,6 +112,19 @@ def test_the_planted_faults_are_named_and_nothing_that_is_ignored(root):
     page = (root / "reports/s/10_model_dependence.html").read_text("utf-8")
     assert "gives no answer when any of these is blank: age" in page
     assert (root / "build/s/galleries/photo_changes.jpg").exists() and "image/jpeg" not in page
+
+
+@pytest.mark.parametrize(("ways", "verdict"), [([1, -1], "negligible"), ([1], "inconclusive")])
+def test_as_many_calls_as_the_control_moves_are_not_negligible_if_all_go_one_way(ways, verdict):
+    rule = {"np": np, "kinds": kinds, "dependence": dependence, "changes": range(10), "seed": 0}
+    for cell in jupytext.read(CHECKOUT / "notebooks/10_model_dependence.py").cells:
+        if "margin: " in cell.source or "def verdict" in cell.source:
+            exec(cell.source, rule)
+    row = np.arange(1000)
+    seen = pd.DataFrame({"patient_id": row, "cancer": row % 2 == 0, "altered": 1.0, "least": -1})
+    seen["calls_changed"], seen["control"] = row < 30, row >= 970
+    seen["pull"] = seen["calls_changed"] * np.resize(ways, 1000)
+    assert rule["verdict"](seen) == verdict
 
 
 def test_effects_on_the_record_equal_the_models_own(root, rows, calls):
