@@ -1,12 +1,15 @@
-# The randomization paper's own procedure: every layer trained, in mixed precision, with early
-# stopping, on a 70/15/15 split by image. That is 175 fine-tunes: see docs/running-at-scale.md.
+# The procedure of Willem et al., with the last two blocks trained, for the arms that they make
+# claims about. For every layer and every arm, see docs/running-at-scale.md.
 extends: pad-ufes-20
 title: PAD-UFES-20, fine-tuned
 public: true
 only_when_named: true
+external: null
 notebooks:
   02_feature_randomization:
     protocols: [paper]
-    tuned_blocks: -1
-    epochs: 8
-    batch: 32
+    tuned_blocks: 2
+    tuned_epochs: 2
+    tuned_rate: 4e-4 # the best of 1e-4, 4e-4 and 1e-3 on the validation rows
+    seeds: 3
+    only_arms: [cancer_history, background_father]

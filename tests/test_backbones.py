@@ -10,10 +10,10 @@ from lesion_audit.base.errors import AuditError
 from lesion_audit.base.hardware import DEVICE_VARIABLE, LOG_VARIABLE
 from lesion_audit.data.photos import Photos
 from lesion_audit.load import load_cohort
-from lesion_audit.vision import backbones, describing, devices, features
+from lesion_audit.vision import backbones, describing, devices, features, tail
 from lesion_audit.vision.networks import Caen
 from lesion_audit.vision.saliency import Explainer
-from lesion_audit.vision.training import Job, Pictures, Schedule, Trained, train
+from lesion_audit.vision.training import Job, Pictures, Schedule, Trained, Tuning, train
 
 RESNET = "resnet18.a1_in1k"
 VIT, DINO = "vit_small_patch16_224.augreg_in21k_ft_in1k", "vit_small_patch14_dinov2.lvd142m"
@@ -65,13 +65,13 @@ def test_each_family_gives_spatial_regions_and_saliency(tmp_path, name, summarie
     width = plain.shape[2]
     head = Caen([0], width, [0.5, 0.5], [True], [False])
     trained = Trained(head, torch.zeros(width), torch.ones(width), None)
-    explainer = Explainer(network)
+    explainer = Explainer(network, trained)
     expected = trained.probabilities(plain[1:, features.REGIONS])[0, 0]
-    np.testing.assert_allclose(explainer.probabilities(pixels[1:], trained), expected, atol=1e-3)
-    assert explainer.maps(pixels[1:], trained, np.array([1])).std() > 0
+    np.testing.assert_allclose(explainer.probabilities(pixels[1:]), expected, atol=1e-3)
+    assert explainer.maps(pixels[1:], np.array([1])).std() > 0
 
     network = backbones.load_backbone(name, tmp_path / "model.safetensors")
-    backbones.unfreeze(network, 1)
+    tail.unfreeze(network, 1)
     assert not next(network.parameters()).requires_grad
     assert describing.last_features(network, describing.normalized(pixels, network))[
         1
@@ -89,8 +89,8 @@ def test_other_families_can_be_fine_tuned(tmp_path, name):
     network = backbones.load_backbone(name, file)
     frozen = describing.frozen_tokens(network, store.pixels(keys))[:, features.REGIONS]
     head, rows = Caen([0], frozen.shape[2], [0.5, 0.5], [True], [False]), np.arange(2)
-    pictures = Pictures(frozen, keys, tmp_path, name, file, blocks=1)
-    job = Job(head, pictures, rows * 0, rows, rows, schedule=Schedule(2, backbone_rate=0.01))
+    pictures = Pictures(frozen, keys, tmp_path, name, file)
+    job = Job(head, pictures, rows * 0, rows, rows, schedule=Schedule(2), tuning=Tuning(1, 2, 0.01))
     assert abs(train(job).tuned_tokens.numpy() - frozen).max() > 0.1 * frozen.std(dtype=float)
 
 

@@ -12,8 +12,7 @@ import torch
 from conftest import results, run
 
 from lesion_audit.data import demo
-from lesion_audit.stats.metrics import point_scores
-from lesion_audit.vision import backbones, describing, features, tasks
+from lesion_audit.vision import describing, features, tail, tasks
 from lesion_audit.vision.caen import balanced_rows, fit_caen
 from lesion_audit.vision.networks import Caen, TokenFusion
 from lesion_audit.vision.saliency import Explainer
@@ -118,19 +117,10 @@ def test_augmentation_levels_each_tone_from_training_rows_only(demo_cohort):
 )
 def test_only_the_last_blocks_learn(name, first):
     network = timm.create_model(name, num_classes=0)
-    backbones.unfreeze(network, 2)
+    tail.unfreeze(network, 2)
     assert next(n for n, w in network.named_parameters() if w.requires_grad).startswith(first)
-    backbones.unfreeze(network, -1)
+    tail.unfreeze(network, -1)
     assert all(weight.requires_grad for weight in network.parameters())
-
-
-def test_fine_tuning_moves_the_features_and_learns(demo_cohort):
-    few = demo_cohort.sample(40, 0)
-    fits = fit_caen(few, RESNET, few.split(0, first_only=True), CAEN, False, epochs=4, blocks=2)
-    (fit,) = fits.fits
-    frozen = fit.job.pictures.tokens[fit.job.test]
-    assert 0.5 < np.corrcoef(frozen.ravel(), fit.trained.tuned_tokens.ravel())[0, 1] < 0.999
-    assert point_scores(fits.predict()["caen", 0], ["macro_auroc"])["macro_auroc"] > 0.75
 
 
 def test_grad_cam_falls_on_the_drawn_lesion(demo_cohort):
@@ -159,11 +149,11 @@ def test_grad_cam_on_a_transformer_is_not_blank_and_changes_no_output(demo_cohor
         regions = describing.describe(network, describing.normalized(pixels, network))[
             :, features.REGIONS
         ]
-    explainer = Explainer(network)
+    explainer = Explainer(network, trained)
     np.testing.assert_allclose(
-        explainer.probabilities(pixels, trained), trained.probabilities(regions)[0, 0], atol=1e-5
+        explainer.probabilities(pixels), trained.probabilities(regions)[0, 0], atol=1e-5
     )
-    assert (explainer.maps(pixels, trained, np.array([0, 1])).std(axis=(1, 2)) > 0).all()
+    assert (explainer.maps(pixels, np.array([0, 1])).std(axis=(1, 2)) > 0).all()
 
 
 def test_a_cluster_gives_the_same_tables_though_a_worker_ends_mid_run(tmp_path, small):

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from contextlib import ExitStack
-from itertools import groupby
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -12,7 +11,6 @@ import numpy as np
 import timm
 import torch
 from huggingface_hub import errors as hub
-from timm.models import group_parameters
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from lesion_audit.base.errors import AuditError, listing, suggestion
@@ -196,25 +194,3 @@ def weights_digest(network: torch.nn.Module) -> str:
     for tensor in network.state_dict().values():
         hashed.update(tensor.contiguous().numpy().data)
     return hashed.hexdigest()
-
-
-def unfreeze(network: Any, blocks: int) -> None:
-    """Let the last `blocks` blocks and what follows them learn; -1 for every layer.
-
-    The network stays in evaluation mode, so batch statistics keep their pretrained values.
-    """
-    if hasattr(network, "group_matcher"):
-        groups = list(group_parameters(network, network.group_matcher()).values())
-    else:  # CAFormer, PiT: by the numbers in their names, as in stages.3.blocks.1
-        names = [name for name, _ in network.named_parameters()]
-        groups = [list(same) for _, same in groupby(names, lambda n: re.findall(r"\.\d+", n)[:2])]
-    has_tail = not any(re.match(r"(?!head\.).*\.\d+\.", name) for name in groups[-1])
-    learning = {
-        name for group in groups[0 if blocks < 0 else -blocks - has_tail :] for name in group
-    }
-    for name, weight in network.named_parameters():
-        # timm files register tokens, which come first, with the tail.
-        weight.requires_grad = name in learning and (blocks < 0 or "." in name)
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.GroupNorm):  # whose gradient can crash in channels-last
-            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())

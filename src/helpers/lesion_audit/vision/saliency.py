@@ -22,7 +22,8 @@ from lesion_audit.vision.training import Trained
 class Explainer:
     """Runs a backbone under a head's first copy, with one feature map exposed to Grad-CAM."""
 
-    def __init__(self, backbone: Any) -> None:
+    def __init__(self, backbone: Any, trained: Trained) -> None:
+        self.trained = trained
         self.backbone, self.tap = backbone.requires_grad_(False), nn.Identity()
         self.transformer = is_transformer(backbone)
         if self.transformer:
@@ -36,18 +37,18 @@ class Explainer:
         patches = self._tapped(as_map(inputs[0])).flatten(2).mT
         return torch.cat([inputs[0][:, : -patches.shape[1]], patches], 1), *inputs[1:]
 
-    def _logits(self, batch: Tensor, trained: Trained) -> Tensor:
+    def _logits(self, batch: Tensor) -> Tensor:
         _, final = last_features(self.backbone, batch.detach())
         regions = grid_tokens(final if self.transformer else self._tapped(final))
-        logits = trained.logits(regions)[0, 0]
+        logits = self.trained.logits(regions)[0, 0]
         return logits - logits.mean(1, keepdim=True)  # only differences between classes matter
 
-    def probabilities(self, pixels: np.ndarray, trained: Trained) -> np.ndarray:
+    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            return self._logits(normalized(pixels, self.backbone), trained).softmax(1).numpy()
+            return self._logits(normalized(pixels, self.backbone)).softmax(1).numpy()
 
-    def maps(self, pixels: np.ndarray, trained: Trained, classes: np.ndarray) -> np.ndarray:
+    def maps(self, pixels: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """For each photo, the evidence for its class at each pixel; negative is against."""
-        grad_cam = LayerGradCam(lambda batch: self._logits(batch, trained), self.tap)
+        grad_cam = LayerGradCam(self._logits, self.tap)
         coarse: Any = grad_cam.attribute(normalized(pixels, self.backbone), classes.tolist())
         return interpolate(coarse.detach(), SIDE, mode="bilinear")[:, 0].numpy()

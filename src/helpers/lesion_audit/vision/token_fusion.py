@@ -14,7 +14,7 @@ from lesion_audit.models.fields import level_codes
 from lesion_audit.vision.features import FINAL_LAYER
 from lesion_audit.vision.networks import Head, TokenFusion
 from lesion_audit.vision.tasks import together, train_all
-from lesion_audit.vision.training import Job, Pictures, Schedule, Trained
+from lesion_audit.vision.training import Job, Pictures, Schedule, Trained, Tuning
 
 Run = tuple[str, int]  # arm, seed
 
@@ -70,7 +70,7 @@ def fit_token_fusion(
     bins: int = 5,
     epochs: int = 12,
     batch: int = 64,
-    blocks: int = 0,
+    tuning: Tuning | None = None,
 ) -> TokenFusionFits:
     """A model for each arm, seed and fold. Numbers are binned on the first arm's training rows.
 
@@ -78,7 +78,7 @@ def fit_token_fusion(
     tables = fit_token_fusion(cohort, "resnet18.a1_in1k", records, cohort.folds).predict()
     """
     arms, seeds = (list(dict.fromkeys(keys)) for keys in zip(*records, strict=True))
-    pictures = Pictures.of(cohort.study, cohort.rows["photo"], backbone, FINAL_LAYER, blocks)
+    pictures = Pictures.of(cohort.study, cohort.rows["photo"], backbone, FINAL_LAYER)
     labels, width = cohort.rows["label"].cat.codes.to_numpy(), pictures.tokens.shape[2]
     stacked = [pd.concat([records[arm, seed] for arm in arms], ignore_index=True) for seed in seeds]
     validation = np.flatnonzero(folds == VALIDATION) if (folds == VALIDATION).any() else None
@@ -88,11 +88,11 @@ def fit_token_fusion(
         codes = np.stack([level_codes(fields, fields.iloc[train], bins) for fields in stacked])
         codes = codes.reshape(len(seeds), len(arms), len(cohort), -1)
         levels = (codes.max(axis=(0, 1, 2)).astype(int) + 1).tolist()
-        for some_seeds, some_arms in together(len(seeds), len(arms), tuned=bool(blocks)):
+        for some_seeds, some_arms in together(len(seeds), len(arms), tuned=bool(tuning)):
             starts = [1000 * cohort.study.spec.seed + seeds[place] for place in some_seeds]
             head = TokenFusion(starts, len(some_arms), width, levels, len(cohort.classes))
             own, schedule = codes[np.ix_(some_seeds, some_arms)], Schedule(epochs, batch)
-            job = Job(head, pictures, labels, train, test, validation, own, schedule)
+            job = Job(head, pictures, labels, train, test, validation, own, schedule, tuning)
             parts.append(_Part(some_seeds, some_arms, job, codes[some_seeds][:, :, test]))
     trained = train_all([part.job for part in parts], cohort.study)
     return TokenFusionFits(cohort, folds, arms, seeds, list(zip(parts, trained, strict=True)))

@@ -1,7 +1,8 @@
-"""The one torch training loop: a head on cached tokens, or on a backbone that learns with it."""
+"""The one torch training loop: a head on cached tokens and then, if asked, the backbone with it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,12 +12,11 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from lesion_audit.base.progress import progress
-from lesion_audit.data.photos import Photos
 from lesion_audit.data.study import Study
 from lesion_audit.vision import backbones, devices
-from lesion_audit.vision.describing import describe, mixed_precision, normalized
 from lesion_audit.vision.features import tokens
 from lesion_audit.vision.networks import Head
+from lesion_audit.vision.tail import Tail
 
 
 @dataclass(frozen=True)
@@ -24,28 +24,39 @@ class Schedule:
     epochs: int = 12
     batch: int = 64
     rate: float = 1e-3
-    backbone_rate: float = 3e-5
     decay: float = 0.1
     patience: int = 3  # epochs without a better validation loss, where there are validation rows
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """How the backbone's last blocks learn, once the head has been trained on the frozen ones.
+
+    fits = fit_token_fusion(cohort, backbone, records, cohort.folds, tuning=Tuning(blocks=2))
+    """
+
+    blocks: int  # -1 for every layer
+    epochs: int = 4
+    rate: float = 0  # of the backbone; 0 for the usual one of its kind
+    batch: int = 48
+    dropout: float = 0.3
+    rows: int | None = None  # drawn for an epoch; by default every training row
+
+
+@dataclass(frozen=True)
 class Pictures:
-    """Where a job's image tokens come from. With `blocks` at 0 no backbone is run."""
+    """A job's photos, and their tokens from the frozen backbone."""
 
     tokens: np.ndarray  # rows x tokens x width, the last of those that `describe` gives
     keys: list[str]
     cache: Path
     backbone: str
     weights: Path | None = None
-    blocks: int = 0  # how many of the backbone's last blocks learn; -1 for every layer
 
     @classmethod
-    def of(
-        cls, study: Study, keys: Sequence[str], backbone: str, part: slice, blocks: int = 0
-    ) -> Self:
+    def of(cls, study: Study, keys: Sequence[str], backbone: str, part: slice) -> Self:
         cached = tokens(study, keys, backbone, part)
-        return cls(cached, list(keys), study.cache, backbone, study.weights.get(backbone), blocks)
+        return cls(cached, list(keys), study.cache, backbone, study.weights.get(backbone))
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,8 @@ class Job:
     validation: np.ndarray | None = None
     codes: np.ndarray | None = None  # seeds x arms x rows x fields, for a head that reads fields
     schedule: Schedule = Schedule()
+    tuning: Tuning | None = None  # for a head of one seed and arm
+    keeps_backbone: bool = False  # a tuned one is large, and needed only for other photos
 
 
 @dataclass(frozen=True)
@@ -65,8 +78,9 @@ class Trained:
     head: Head
     centre: Tensor
     spread: Tensor
-    tuned_tokens: Tensor | None  # of the test rows; a tuned backbone is too large to keep
+    tuned_tokens: Tensor | None  # of the test rows
     hardware: str = ""  # the device and precision of its training
+    tuned_weights: dict[str, Tensor] | None = None
 
     def logits(self, tokens: Tensor, *codes: Tensor) -> Tensor:
         scaled = (tokens.float() - self.centre) / self.spread
@@ -99,26 +113,26 @@ class Network(nn.Module):
         spread = sample.std((0, 1))
         self.centre = nn.Buffer(sample.mean((0, 1)))
         self.spread = nn.Buffer(spread.clamp(min=0.1 * float(spread.median()) + 1e-6))
-        self.backbone: Any = None
-        self.dtype = devices.best_dtype(device) if pictures.blocks else torch.float32
-        if pictures.blocks:
-            self.backbone = backbones.load_backbone(pictures.backbone, pictures.weights)
-            backbones.unfreeze(self.backbone, pictures.blocks)
+        self.tail: Tail | None = None
+        self.draws = np.random.default_rng(self.head.seeds)
         self.to(device)
 
     def tokens(self, rows: np.ndarray) -> Tensor:
         pictures = self.job.pictures
-        if self.backbone is None:
+        if self.tail is None:
             return torch.from_numpy(pictures.tokens[rows]).to(self.device).float()
-        pixels = Photos(pictures.cache).pixels(pictures.keys[row] for row in rows.ravel())
-        backbones.forget_cached_biases(self.backbone)
-        with mixed_precision(self.device, self.dtype):
-            described = describe(self.backbone, normalized(pixels, self.backbone))
+        flips = np.flatnonzero(self.draws.integers(2, size=2)).tolist() if self.training else []
+        described = self.tail([pictures.keys[row] for row in rows.ravel()], flips)
         return described[:, -pictures.tokens.shape[1] :].float().unflatten(0, rows.shape)
 
     def forward(self, rows: np.ndarray) -> Tensor:
         """`rows` is seeds x batch."""
-        inputs = [(self.tokens(rows) - self.centre) / self.spread]
+        scaled = (self.tokens(rows) - self.centre) / self.spread
+        if self.training and self.tail is not None and self.job.tuning:
+            share = 1 - self.job.tuning.dropout
+            kept = self.draws.random((*rows.shape, 1, scaled.shape[-1])) < share
+            scaled = scaled * torch.from_numpy(kept).to(self.device) / share
+        inputs = [scaled]
         if self.job.codes is not None:
             codes = np.stack([own[:, some] for own, some in zip(self.job.codes, rows, strict=True)])
             inputs.append(torch.from_numpy(codes).to(self.device).long())
@@ -136,43 +150,66 @@ class Network(nn.Module):
 
 
 def train(job: Job, device: str | None = None) -> Trained:
-    """AdamW under a one-cycle schedule. Nothing couples the copies, so each trains as if alone."""
+    """Nothing couples a head's copies, so each trains as if alone."""
     network, schedule = Network(job, devices.chosen_device(device)), job.schedule
-    head = network.head
-    groups = [{"params": list(head.parameters()), "lr": schedule.rate}]
-    if network.backbone is not None:
-        learning = [weight for weight in network.backbone.parameters() if weight.requires_grad]
-        groups.append({"params": learning, "lr": schedule.backbone_rate})
+    head = {"params": list(network.head.parameters()), "lr": schedule.rate}
+    _descend(network, [dict(head)], schedule, len(job.train))
+    tuned, weights, dtype = None, None, torch.float32
+    if tuning := job.tuning:
+        devices.keep_freed_memory()
+        pictures = job.pictures
+        pretrained = backbones.load_backbone(pictures.backbone, pictures.weights)
+        network.tail = tail = Tail(
+            copy.deepcopy(pretrained), tuning.blocks, pictures.cache, network.device
+        )
+        parts = [rows for rows in (job.train, job.test, job.validation) if rows is not None]
+        tail.prepare([pictures.keys[row] for row in np.concatenate(parts)])
+        learning = [weight for weight in tail.parameters() if weight.requires_grad]
+        groups = [head, {"params": learning, "lr": tuning.rate or tail.usual_rate}]
+        second = replace(schedule, epochs=tuning.epochs, batch=tuning.batch)
+        _descend(network, groups, second, tuning.rows or len(job.train))
+        with torch.no_grad():
+            tuned = torch.cat([network.tokens(rows).cpu() for rows in _chunks(job.test)])
+        weights, dtype = tail.learnt(pretrained) if job.keeps_backbone else None, tail.dtype
+    scale = network.centre.cpu(), network.spread.cpu()
+    return Trained(network.head.cpu(), *scale, tuned, devices.label(network.device, dtype), weights)
+
+
+def _descend(network: Network, groups: list[dict[str, Any]], schedule: Schedule, size: int) -> None:
+    """AdamW under a one-cycle schedule, on `size` training rows an epoch."""
+    job, head = network.job, network.head
     fused = network.device.type != "mps"  # not in every PyTorch that we support
     optimizer = torch.optim.AdamW(groups, weight_decay=schedule.decay, fused=fused)
-    batches = -(-len(job.train) // schedule.batch)
+    batches = -(-size // schedule.batch)
     steps = schedule.epochs * batches
     rise_then_fall = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min(10 * (step + 1) / steps, (1 - step / steps) / 0.9, 1)
     )
-    orders = [np.random.default_rng(seed) for seed in head.seeds]
+    orders = [_in_turns(job.train, seed) for seed in head.seeds]
     stopping = EarlyStopping(network, schedule.patience)
-    for _ in progress(range(schedule.epochs), "epochs", batch=1, show=network.backbone is not None):
-        shuffled = np.stack([order.permutation(job.train) for order in orders])
+    for _ in progress(range(schedule.epochs), "epochs", batch=1, show=network.tail is not None):
+        shuffled = np.stack([np.fromiter(order, int, size) for order in orders])
         hits = seen = torch.zeros((), device=network.device)
+        network.train()
         for rows in np.array_split(shuffled, batches, axis=1):
             loss, batch_hits, batch_seen = network.losses(rows)
-            optimizer.zero_grad()
             (loss.sum() / rows.shape[1]).backward()
             optimizer.step()
+            optimizer.zero_grad()
             rise_then_fall.step()
             hits, seen = hits + batch_hits, seen + batch_seen
+        network.eval()
         head.end_epoch(hits / seen)
         if job.validation is not None and stopping.should_stop(job.validation):
             break
     stopping.restore()
-    tuned = None
-    if network.backbone is not None:
-        with torch.no_grad():
-            tuned = torch.cat([network.tokens(rows).cpu() for rows in _chunks(job.test)])
-    optimizer.zero_grad()
-    hardware = devices.label(network.device, network.dtype)
-    return Trained(head.cpu(), network.centre.cpu(), network.spread.cpu(), tuned, hardware)
+
+
+def _in_turns(rows: np.ndarray, seed: int) -> Iterator[int]:
+    """Every row once in random order, again and again."""
+    rng = np.random.default_rng(seed)
+    while True:
+        yield from rng.permutation(rows)
 
 
 class EarlyStopping:
