@@ -37,11 +37,15 @@ from lesion_audit import (
     short_name,
     words,
 )
+from lesion_audit.vision.training import Tuning
 
 # %% tags=["parameters", "requires-50-complete-records"]
 study = "demo"
 backbone: kinds.Backbone = "resnet18.a1_in1k"
 tuned_blocks: kinds.Blocks = 0  # how many of the backbone's last blocks learn too; -1 for all
+tuned_epochs: kinds.Count = 4  # with those blocks, after the head's own
+tuned_rate: kinds.Fraction = 0  # of those blocks; 0 for the usual one of the backbone's kind
+tuned_study = ""  # a study that trains the backbone, for a frozen page to point to
 protocols: kinds.Some[Literal["patients", "paper"]] = ["patients", "paper"]  # the first, in full
 seeds: kinds.Count = 5
 epochs: kinds.Count = 12
@@ -56,9 +60,9 @@ strongest_proxy: kinds.Fraction = 0.3  # so is one this closely tied to a subgro
 # %% [markdown]
 # ## The experiment
 #
-# Only records with no blank are used, as in the paper, so a missing form cannot leak the label. An
-# unknown marker stays, as one of a field's values. Every result here is by class, so a class with
-# too few patients to show is left out.
+# Only records with no blank are used, as by Willem et al., so a missing form cannot leak the label.
+# An unknown marker stays, as one of a field's values. Every result here is by class, so a class
+# whose patients are too few to show is left out.
 
 # %%
 page = Page(study, "02_feature_randomization", globals())
@@ -67,12 +71,21 @@ complete = page.cohort.rows[page.cohort.complete]
 by_class = complete.groupby("label", observed=True)["patient_id"]
 cohort = page.cohort.subset(by_class.filter(page.cohort.privacy.allows).index)
 bootstrap, names = page.cohort.bootstrap(of=cohort), list(cohort.fields)
-state = "fine-tuned" if tuned_blocks else "frozen"
-model = f"Willem et al.'s attention head on a {state} {short_name(backbone)}"
-page.introduce(
-    f"This page is about {model}, on complete records only. Another model, such as "
-    "guarded_fusion, may depend on other fields."
-)
+used = protocols if page.spec.reproduces_papers else protocols[:1]
+main = used[0]
+
+# %%
+about = "This page is about a model like that of Willem et al., on complete records only. "
+if tuned_blocks:
+    depth = "every layer" if tuned_blocks < 0 else f"its last {words.count(tuned_blocks, 'blocks')}"
+    about += f"It is fine-tuned: {short_name(backbone)} learns in {depth}. "
+else:
+    about += f"It is a frozen stand-in: only a small head on top of {short_name(backbone)} learns. "
+    if tuned_study:
+        about += f"The study “{tuned_study}” trains the backbone too, and has a report of its own. "
+if main == "paper":
+    about += "Photos are split at random, so a patient can be on both sides. "
+page.introduce(f"{about}The study's other models may depend on other fields.")
 
 # %% [markdown]
 # An *arm* is a set of fields to randomize. Besides each field and group there are two outer arms,
@@ -110,7 +123,7 @@ lesion = cohort.rows.groupby([patient, cohort.rows.get("lesion_id", cohort.rows.
 has_several = lesion.groupby(patient).nunique() > 1
 constant = cohort.fields.groupby(patient).nunique(dropna=False)[has_several] == 1
 of_patient = [*constant.columns[constant.mean() >= 0.85], NOISE]
-page.say(f"Swapped between patients: {words.series(of_patient, most=40)}.")
+page.say(f"Swapped between patients: {words.names(of_patient, most=40)}.")
 
 
 # %%
@@ -153,30 +166,35 @@ for run in range(seeds):
         records[arm, run] = real.assign(**{NOISE: planted(target, rng)})
 
 # %% [markdown]
-# Two protocols divide the rows. Under **patients**, every record is tested once, by a model that
-# never saw its patient. Under **paper**, images are split 70/15/15 at random, and training stops
-# early on the validation part. Every arm is retrained with every seed on every split.
+# Under the protocol **patients**, every record is tested once, by a model that never saw its
+# patient. Every arm is retrained with every seed on every split. The seeds' scores are averaged,
+# and their spread widens the intervals.
+
+# %% [markdown] tags=["needs-papers"]
+# The protocol **paper** is that of Willem et al. Images are split 70/15/15 at random, and training
+# stops early on the validation part. The seeds' predictions are pooled, and images are resampled.
 
 # %%
-splits = {p: cohort.folds if p == "patients" else cohort.hold_out(0.15, seed) for p in protocols}
+splits = {p: cohort.folds if p == "patients" else cohort.hold_out(0.15, seed) for p in used}
+tuning = Tuning(tuned_blocks, tuned_epochs, tuned_rate, batch=32) if tuned_blocks else None
 fits = {
-    protocol: fit_token_fusion(cohort, backbone, records, folds, bins, epochs, batch, tuned_blocks)
+    protocol: fit_token_fusion(cohort, backbone, records, folds, bins, epochs, batch, tuning)
     for protocol, folds in splits.items()
 }
 retrained = {protocol: fit.predict() for protocol, fit in fits.items()}
-main = protocols[0]
 
 # %% [markdown]
-# The paper does not define its fusion layer; this is our reading. Each field is a label-smoothed
-# one-hot vector, embedded as one token, and a class query attends over those and the image's
-# tokens.
+# Willem et al. do not define their fusion layer; this is our reading. Each field is a
+# label-smoothed one-hot vector, embedded as one token, and a class query attends over those and the
+# image's tokens.
 
 # %%
 page.source(fits[main].head.forward)
 
 # %% [markdown]
-# Under **patients**, the seeds' scores are averaged, and their spread widens the intervals. Under
-# **paper**, the seeds' predictions are pooled and images are resampled.
+# The score is AUROC: the chance that a lesion of a class is ranked above another lesion. Every
+# change on this page is the score with the field random minus the score with it intact. So a
+# negative change is a loss, and means that the field helps.
 
 
 # %%
@@ -192,19 +210,17 @@ def score(tables, some_arms, protocol, metrics=("auroc", "macro_auroc")):
     return by_image.evaluate(pooled(tables, some_arms), metrics, "arm")
 
 
-def lost(found, some_arms):
-    """The score with every field intact, minus that in each arm."""
-    changes = found.differences("arm", [("all_unchanged", arm) for arm in some_arms])
-    return changes.drop("arm").rename(versus="arm")
+def changed(found, some_arms):
+    return found.differences("arm", [(arm, "all_unchanged") for arm in some_arms]).drop("versus")
 
 
 # %%
 with_controls = {p: score(tables, [*arms, *controls], p) for p, tables in retrained.items()}
 scores = {protocol: found.where(arm=list(arms)) for protocol, found in with_controls.items()}
 page.save(scores[main], "randomization")
-for protocol in protocols[1:]:
+for protocol in used[1:]:
     page.save(scores[protocol], f"randomization_{protocol}_protocol")
-effects = {protocol: lost(found, list(arms)[1:]) for protocol, found in scores.items()}
+effects = {protocol: changed(found, list(arms)[1:]) for protocol, found in scores.items()}
 
 # %% [markdown]
 # ## Does the model learn from the record at all?
@@ -228,23 +244,23 @@ def logistic_fusion(protocol):
     return score(tables, logistic_arms, protocol)
 
 
-by_logistic = {protocol: logistic_fusion(protocol) for protocol in protocols}
+by_logistic = {protocol: logistic_fusion(protocol) for protocol in used}
 yardstick = by_logistic[main].where(arm="all_unchanged", metric="macro_auroc")
 page.save(yardstick.drop("arm", "class").assign(model="logistic"), "randomization_yardstick")
 
 # %%
-gain = effects[main].one(arm="all_random", metric="macro_auroc")
-sentences = [
-    f"With every field intact, {model} reaches a macro AUROC of "
-    f"{scores[main].one(arm='all_unchanged', metric='macro_auroc')}. "
-    f"The record accounts for {gain:+.3f} of that."
-]
-if gain.against(0) != "higher":
-    sentences.append("That does not show that the record helps.")
-sentences.append(f"Logistic fusion on the same rows reaches {yardstick.one()}.")
-if main == "paper":
-    sentences.append("This is the paper's protocol, which splits by image.")
-page.finding(" ".join(sentences))
+whole = effects[main].where(arm="all_random", metric="macro_auroc")
+page.save(whole, "randomization_whole_record")
+intact = scores[main].one(arm="all_unchanged", metric="macro_auroc")
+claim = {"lower": "helps", "higher": "misleads"}.get(whole.one().against(0), "is not shown to help")
+if whole.one().defined:
+    page.finding(
+        f"The record as a whole {claim} this model. With every field intact its mean AUROC over "
+        f"the classes is {intact}, and a random record changes that by {whole.one():+.3f}."
+    )
+    page.say(
+        f"Logistic fusion on the same rows, with a frozen backbone, reaches {yardstick.one()}."
+    )
 
 # %%
 outer = {"all_unchanged": (plots.BLUE, "-"), "all_random": (plots.RED, "--")}
@@ -260,14 +276,17 @@ for target, ax in axes:
     ax.legend(loc="lower right", fontsize=8, handlelength=1.4, reverse=True)
     ax.label_outer()
 title = "ROC curves with all fields unchanged and all random; other arms in grey"
-page.figure(figure, "randomization_roc", title, "One panel a class, with AUROC and its interval.")
+by_class_change = effects[main].where(arm="all_random", metric="auroc")
+alt = (
+    "A random record changes AUROC by "
+    f"{by_class_change.listed('{estimate.value:+.3f} for {class}')}."
+)
+page.figure(figure, "randomization_roc", title, alt, "randomization")
 
 # %% [markdown]
 # ## Would the test notice a field that matters?
 #
-# A field's effect is the AUROC with it intact minus the AUROC with it random, so throughout this
-# page a field that helps has a positive effect. Intervals resample patients and seeds, and hold for
-# all fields, controls and classes at once.
+# Intervals resample patients and seeds, and hold for all fields, controls and classes at once.
 #
 # A class's control is **caught** if the head gains at least 80% of what logistic fusion gains from
 # it, and the map below would say that it helps. Otherwise it is **missed**: the head is too blunt,
@@ -276,7 +295,7 @@ page.figure(figure, "randomization_roc", title, "One panel a class, with AUROC a
 
 # %%
 def control_gains(found):
-    gains = -lost(found.where(metric="auroc"), controls)
+    gains = changed(found.where(metric="auroc"), controls)
     return gains.filter(lambda gain: gain["class"] == controls[gain["arm"]])
 
 
@@ -302,11 +321,11 @@ families = {
     p: Estimates.concat([effects[p].where(metric="auroc"), control_gains(found)]).corrected()
     for p, found in with_controls.items()
 }
-head_gains = {protocol: judged_controls(protocol) for protocol in protocols}
+head_gains = {protocol: judged_controls(protocol) for protocol in used}
 caught = {p: found.where(verdict="caught")["class"] for p, found in head_gains.items()}
 both_models = Estimates.concat(
     gains[protocol].drop("arm").assign(protocol=protocol, model=name)
-    for protocol in protocols
+    for protocol in used
     for name, gains in {"head": head_gains, "logistic": logistic_gains}.items()
 )
 page.save(both_models, "randomization_controls")
@@ -341,10 +360,12 @@ reasons = {
 sentences = [
     f"The test catches a planted field for {len(caught[main])} of {len(controls)} classes."
 ]
-sentences += [f"For {words.series(some)}, {why}." for why, some in reasons.items() if some]
 if missed:
-    sentences.append(f"So no field can be called negligible for {words.series(missed)}.")
+    sentences.append(f"So it cannot show that a field is useless for {words.names(missed)}.")
 page.finding(" ".join(sentences))
+for why, some in reasons.items():
+    if some:
+        page.say(f"For {words.names(some)}, {why}.")
 
 # %% [markdown]
 # ## Which field helps which class?
@@ -364,57 +385,80 @@ def verdict(effect):
     if effect.within(margin) and effect["class"] not in scarce:
         return "not testable" if blunt else "negligible"
     unclear = "not testable" if blunt else "inconclusive"
-    return {"higher": "helps", "lower": "harms"}.get(effect.against(0), unclear)
+    return {"lower": "helps", "higher": "harms"}.get(effect.against(0), unclear)
 
 
 changes = families[main].filter(lambda effect: effect["arm"] in arms).annotate(verdict=verdict)
 page.save(changes, "randomization_effects")
 if scarce:
-    page.say(f"Too few {cohort.unit} for any effect to be negligible: {words.series(scarce)}.")
-
-# %%
-MARKS = {"helps": "▲", "harms": "▼", "negligible": "·", "inconclusive": "?", "not testable": "×"}
-marked = changes.annotate(text=lambda e: f"{words.number(e.value, '+.3f')} {MARKS[e['verdict']]}")
-ax, reach = plots.single(1.3 + 0.24 * len(arms)), max(margin, changes.table["estimate"].abs().max())
-plots.estimate_map(marked, "arm", "class", "{text}", ax, cmap="RdBu", vmin=-reach, vmax=reach)
-ax.xaxis.tick_top()
-key = "    ".join(f"{mark} {meaning}" for meaning, mark in MARKS.items())
-ax.set(ylabel="", xlabel=key.replace("negligible", f"negligible (within ±{margin})"))
-title = f"AUROC lost when a field is randomized: {model}, complete records only"
-page.figure(ax, "randomization_map", title, "A heat map with a row a field and a column a class.")
-
-
-# %%
-def by_arm(found):
-    clauses = [f"{arm} for {words.series(own['class'])}" for arm, own in found.split("arm").items()]
-    return "; ".join(clauses).replace("all_random", "the whole record")
-
-
-def without_effect(found):
-    verdicts = ["negligible", "inconclusive", "not testable"]
-    return {kind: some for kind in verdicts if (some := found.where(verdict=kind))}
-
+    page.say(
+        f"No effect on {words.names(scarce)} can be called negligible, for want of {cohort.unit}."
+    )
 
 # %%
 fields_tested = [name for name in names if name in arms]
 singles = changes.where(arm=fields_tested)
 helping, harming = singles.where(verdict="helps"), singles.where(verdict="harms")
-sets = changes.filter(lambda effect: effect["arm"] not in [*names, NOISE])
+sets = changes.filter(lambda effect: effect["arm"] not in [*names, NOISE, "all_random"])
+
+
+def arm_in_words(arm):
+    return "the whole record" if arm == "all_random" else words.named(arm)
+
+
+def by_arm(found):
+    each = found.split("arm").items()
+    return "; ".join(f"{arm_in_words(arm)} for {words.names(own['class'])}" for arm, own in each)
+
 
 # %%
-alone = f"is helped by {by_arm(helping)}" if helping else "shows no help from any one field alone"
-sentences = [
-    f"On complete records, {model} {alone if singles else 'was not tested field by field'}."
-]
-if together := sets.where(verdict="helps"):
-    sentences.append(f"Fields that help it together: {by_arm(together)}.")
-if harming:
-    sentences.append(f"It is harmed by {by_arm(harming)}.")
-if rest := [f"{kind} for {len(some)}" for kind, some in without_effect(singles).items()]:
-    sentences.append(
-        f"Of {len(singles)} pairs of a field and a class, the effect is {words.series(rest)}."
+MARKS = {"helps": "▼", "harms": "▲", "negligible": "·", "inconclusive": "?", "not testable": "×"}
+rows = changes.assign(arm=lambda e: arm_in_words(e["arm"]))
+marked = rows.annotate(text=lambda e: f"{words.number(e.value, '+.3f')} {MARKS[e['verdict']]}")
+ax, reach = plots.single(1.3 + 0.24 * len(arms)), max(margin, changes.table["estimate"].abs().max())
+plots.estimate_map(marked, "arm", "class", "{text}", ax, cmap="RdBu", vmin=-reach, vmax=reach)
+ax.xaxis.tick_top()
+meanings = {"helps": "the field helps", "harms": "it harms", "negligible": f"within ±{margin}"}
+key = "    ".join(f"{mark} {meanings.get(verdict, verdict)}" for verdict, mark in MARKS.items())
+ax.set(ylabel="", xlabel=key)
+title = "Change in AUROC when a field is made random, on complete records"
+alt = (
+    f"Fields that help alone: {by_arm(helping)}." if helping else "No field is shown to help alone."
+)
+page.figure(ax, "randomization_map", title, alt, "randomization_effects")
+
+# %%
+if helping:
+    most = min(helping, key=float)
+    text = (
+        f"Of the fields tested, {words.names(helping['arm'], most=5)} "
+        f"{'helps' if len(helping['arm']) == 1 else 'help'} to tell diagnoses apart. The "
+        f"largest effect is that of {words.named(most['arm'])} on {words.named(most['class'])}: "
+        f"made random, it changes AUROC by {most:+.3f}."
     )
-page.finding(" ".join(sentences), figure="randomization_map")
+elif singles:
+    text = "No field on its own is shown to help with any diagnosis."
+else:
+    text = "The fields were not tested one by one."
+whose = (
+    f"This is a {'fine-tuned' if tuning else 'frozen'} model after Willem et al., on complete "
+    "records."
+)
+page.finding(f"{text} {whose}", figure="randomization_map", lead=True)
+
+
+# %%
+def without_effect(found):
+    verdicts = ["negligible", "inconclusive", "not testable"]
+    return {kind: some for kind in verdicts if (some := found.where(verdict=kind))}
+
+
+shown = {"help alone": helping, "help together": sets.where(verdict="helps"), "harm": harming}
+for how, some in shown.items():
+    if some:
+        page.say(f"Fields that {how}: {by_arm(some)}.")
+if rest := [f"{kind} for {len(some)}" for kind, some in without_effect(singles).items()]:
+    page.say(f"Of {len(singles)} pairs of a field and a class, the effect is {words.series(rest)}.")
 
 # %% [markdown]
 # Two things would make the map misleading: a field that helps through its unknown marker, which is
@@ -424,16 +468,17 @@ page.finding(" ".join(sentences), figure="randomization_map")
 suspects = [n for n in helping["arm"] if cohort.unknown[n].mean() > 0.05]
 if suspects:
     page.finding(
-        f"Part of the help from {words.series(suspects)} may be a shortcut: their unknown marker "
-        "is common, and it is randomized along with the real answers."
+        f"Part of the help from {words.names(suspects)} may be a shortcut. The answer “unknown” is "
+        "common there, and it is made random along with the real answers."
     )
 if NOISE in arms:
     if alarms := changes.where(arm=NOISE, verdict=["helps", "harms"]):
         page.finding(
-            f"The noise control shows an effect for {alarms.listed('{class}')}: distrust the map."
+            "Distrust the map. A field of pure noise seems to matter for "
+            f"{alarms.listed('{class}')}."
         )
     else:
-        page.finding("The noise control raises no false alarm.")
+        page.say("A field of pure noise raises no false alarm.")
 
 # %% [markdown]
 # ## Would permutation importance have said the same?
@@ -447,7 +492,7 @@ shuffled = fits[main].predict(trained_on="all_unchanged")
 permuted = score(shuffled, ["all_unchanged", *fields_tested], main, ["macro_auroc"])
 methods = {
     "retrained": effects[main].where(arm=fields_tested, metric="macro_auroc"),
-    "permuted at test": lost(permuted, fields_tested),
+    "permuted at test": changed(permuted, fields_tested),
 }
 importance = Estimates.concat(found.assign(method=method) for method, found in methods.items())
 importance = importance.rename(arm="field")
@@ -460,21 +505,24 @@ if len(fields_tested) > 1:
         "The two rankings have a Spearman correlation of "
         f"{words.number(one.corr(other, 'spearman'), '.2f')}."
     )
-    if ranked := Estimates.concat(found.largest() for found in importance.split("method").values()):
-        axis = "macro AUROC lost, with uncorrected 95% intervals"
+    each = [-(-found).largest() for found in importance.split("method").values()]
+    if ranked := Estimates.concat(each):
+        axis = "change in macro AUROC, with uncorrected 95% intervals"
         figure = ranked.plot("field", panel=None, hue="method", reference=0, xlabel=axis)
-        alt = "Each field's importance by both methods."
-        page.figure(figure, "permutation", "Retraining against permuting", alt)
+        first = Estimates.concat(-(-found).largest(1) for found in each)
+        alt = f"The greatest loss is from {first.listed('{field} when {method}')}."
+        page.figure(
+            figure, "permutation", "Retraining against permuting", alt, "permutation_importance"
+        )
 
-# %% [markdown]
-# ## The paper's claims
+# %% [markdown] tags=["section-needs-papers"]
+# ## The claims of Willem et al.
 #
-# Each published change is given the map's sign, as the AUROC lost when its field is randomized. It
-# **holds** if our interval excludes zero on the same side and reaches the published size, allowing
-# for its rounding. Otherwise it is **not testable** if it is larger than the whole record's effect
-# on that class here, or if the class's control was missed. It is **not reproduced** if our interval
-# misses it, and a claim of no change holds only if ours is negligible. These intervals are
-# uncorrected, since each claim was made in advance.
+# A published change **holds** if our interval excludes zero on the same side and reaches the
+# published size, allowing for its rounding. Otherwise it is **not testable** if it is larger than
+# the whole record's effect on that class here, or if the class's control was missed. It is **not
+# reproduced** if our interval misses it, and a claim of no change holds only if ours is negligible.
+# These intervals are uncorrected, since each claim was made in advance.
 
 # %%
 ROUNDING = 0.005
@@ -486,7 +534,7 @@ def judge(change, protocol):
     same_side = claim and change.against(0) == ("lower" if claim < 0 else "higher")
     if same_side and fits_claim:
         return "holds"
-    whole_record = effects[protocol].one(arm="all_random", class_=target).value
+    whole_record = -effects[protocol].one(arm="all_random", class_=target).value
     if target not in caught[protocol] or abs(claim) > max(whole_record, 0) + ROUNDING:
         return "not testable"
     if change.defined and not fits_claim:
@@ -502,41 +550,44 @@ def claimed(found, kind):
 
 
 def judged_claims(protocol):
-    # The study file quotes the paper, which subtracts the other way round.
-    quoted = claimed(effects[protocol], "randomization_change")
-    claims = quoted.annotate(published=lambda change: 0 - change["published"])
+    claims = claimed(effects[protocol], "randomization_change")
     return claims.annotate(verdict=lambda change: judge(change, protocol))
 
 
 # %%
 paper = "Willem et al." if tuned_blocks else "Willem et al. (fine-tuned; ours is frozen)"
 areas = {protocol: claimed(found, "randomization") for protocol, found in scores.items()}
-judged = {protocol: judged_claims(protocol) for protocol in protocols}
+judged = {protocol: judged_claims(protocol) for protocol in used}
 caption = f"Ours is under the protocol “{main}”."
 if areas[main]:
     page.beside_published(paper, areas, "{arm}, {class}, AUROC", caption)
 if judged[main]:
-    page.beside_published(paper, judged, "{arm}, {class}, AUROC lost", caption, "+.3f")
+    page.beside_published(paper, judged, "{arm}, {class}, change in AUROC", caption, "+.3f")
     claims = Estimates.concat(found.assign(protocol=p) for p, found in judged.items())
     page.save(claims, "randomization_claims")
 
 # %%
 if judged[main]:
-    tallies = []
-    for protocol, found in judged.items():
-        tally = Counter(change["verdict"] for change in found).most_common()
-        tallies.append(
-            f"under the protocol “{protocol}”, {words.series(f'“{v}” for {n}' for v, n in tally)}"
-        )
-    text = f"Verdicts on the paper's {len(judged[main])} changes in AUROC: {'; '.join(tallies)}."
-    if not tuned_blocks:
+    holding = judged[main].where(verdict="holds")
+    others = Counter(change["verdict"] for change in judged[main].without(verdict="holds"))
+    text = (
+        f"We reproduce {len(holding)} of the {len(judged[main])} changes in AUROC that Willem et "
+        "al. report."
+    )
+    if holding:
+        text += f" These hold: {by_arm(holding)}."
+    if others:
         text += (
-            " The paper fine-tuned its backbone and ours is frozen, so a miss does not refute it."
+            f" The verdict is {words.series(f'“{v}” for {n}' for v, n in others.most_common())}."
         )
+    if not tuning:
+        text += " Their backbone was fine-tuned and ours is frozen, so a miss does not refute them."
     page.finding(text)
 
-# %% [markdown]
-# The paper also saw some single-field arms fall below the all-random one, which noise alone can do.
+# %% [markdown] tags=["section-needs-papers"]
+# ## Can one random field be worse than a random record?
+#
+# Willem et al. saw some single-field arms fall below the all-random one, which noise alone can do.
 
 # %%
 for protocol, found in scores.items():
@@ -586,7 +637,7 @@ def worries(name, own):
         f"the ledger calls it {words.series(sorted(concerns.get(name, [])))}": concerns.get(name),
         "it harms a class": own.where(verdict="harms"),
         f"it is missing in {missing[name]:.0%} of records": missing[name] > most_missing,
-        f"it is closely tied to {closest}": tie > strongest_proxy,
+        f"it is closely tied to {words.named(closest)}": tie > strongest_proxy,
         "its unknown marker may be a shortcut": name in suspects,
     }
     return [worry for worry, applies in checks.items() if applies]
@@ -610,14 +661,14 @@ def concern_in_words(entry):
 
 def effect_in_words(own):
     clauses = [
-        f"{kind} {some.listed('{class} by {estimate.value:+.3f}')}"
+        f"{kind} {some.listed('{class} ({estimate.value:+.3f})').replace('(-', '(−')}"
         for kind in ("helps", "harms")
         if (some := own.where(verdict=kind))
     ]
-    clauses += [
-        f"{kind} for {words.series(some['class'])}" for kind, some in without_effect(own).items()
-    ]
-    return "; ".join(clauses) or "not measured"
+    rest = [f"{kind} for {len(some)}" for kind, some in without_effect(own).items()]
+    return "; ".join(clauses) or (
+        f"{words.series(rest)} of {len(own)} classes" if rest else "not measured"
+    )
 
 
 # %%
@@ -639,14 +690,15 @@ decisions = pd.DataFrame(map(ledger_line, names))
 page.save(decisions, "field_ledger")
 page.table(
     decisions[["field", "effect", "decision", "reason"]],
-    "Each field's effect on AUROC in the map, the decision, and why.",
+    "Each field's effect, as the change in AUROC when it is made random; the decision; and why.",
 )
-orders = [
-    f"{decision} {words.series(fields)}"
-    for decision in ("drop", "review", "keep")
-    if len(fields := decisions["field"][decisions["decision"] == decision])
-]
-page.finding(f"By the ledger's rule: {'; '.join(orders)}.")
+counts = decisions["decision"].value_counts().reindex(["keep", "review", "drop"], fill_value=0)
+dropped = decisions["field"][decisions["decision"] == "drop"]
+claim = f"drops {words.names(dropped)}" if len(dropped) else "drops no field"
+page.finding(
+    f"The field ledger {claim}. It keeps {counts['keep']} of the {len(names)} fields, and marks "
+    f"{counts['review']} for review."
+)
 
 # %%
 accounts = pd.DataFrame(
@@ -668,9 +720,9 @@ if doubted:
     both = bootstrap.evaluate(tables, ["macro_auroc", "balanced_accuracy"], "fields")
     cost = both.differences("fields", [("without", "with")]).verdicts()
     page.save(cost, "ledger_cost")
-    page.finding(
-        f"Leaving out what the ledger speaks against ({words.count(len(doubted), 'fields')}) "
-        f"changes logistic fusion's {cost.listed('{metric} by {estimate:+.3f}')}."
+    page.say(
+        f"Leaving out {words.names(doubted)} changes logistic fusion's "
+        f"{cost.listed('{metric} by {estimate:+.3f}')}."
     )
 else:
     page.say("The ledger speaks against no field.")

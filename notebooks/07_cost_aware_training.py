@@ -9,10 +9,10 @@
 # %% [markdown] tags=["section-needs-photos", "section-needs-tone"]
 # # Cost-aware training: can it even out recall across skin tones?
 #
-# Hasan et al. (medRxiv, doi:10.1101/2024.12.11.24318858) add three things to an EfficientNet:
+# Hasan et al. (medRxiv, doi:10.1101/2024.12.11.24318858) add three things to an image network:
 # attention, class costs that adapt during training, and augmentation that balances the classes
-# within each skin tone. They call it CAEN. This page rebuilds it, takes it apart, and tests it on
-# photos whose near-duplicates it has not seen.
+# within each skin tone. They call it the Cost-Aware EfficientNet (CAEN). This page rebuilds it,
+# takes it apart, and tests it on photos whose near-duplicates it has not seen.
 
 # %%
 from itertools import compress, product
@@ -40,14 +40,19 @@ from lesion_audit import (
     stacked,
     words,
 )
+from lesion_audit.vision.training import Tuning
 
 # %% tags=["parameters", "makes-caen", "makes-kernel"]
 study = "demo"
 backbone: kinds.Backbone = "efficientnet_b0.ra_in1k"
-baselines: list[kinds.Backbone] = ["resnet50.a1_in1k"]  # the paper's third is vgg19.tv_in1k
+baselines: list[kinds.Backbone] = ["resnet50.a1_in1k"]  # Hasan et al. add vgg19.tv_in1k
 tuned_blocks: kinds.Blocks = 0  # how many of the backbone's last blocks learn too; -1 for all
+tuned_epochs: kinds.Count = 4  # with those blocks, after the head's own
+tuned_rate: kinds.Fraction = 0  # of those blocks; 0 for the usual one of the backbone's kind
+tuned_study = ""  # a study that trains the backbone, for a frozen page to point to
 protocols: kinds.Some[Literal["grouped", "paper"]] = ["grouped", "paper"]  # the first, in full
 first_fold_only = False  # one 80:20 split instead of five
+rest_on_first_fold = False  # one split for all but the cost-aware and the plain network
 ablation = True
 train_by_tone = True
 seeds: kinds.Count = 3
@@ -60,11 +65,28 @@ page = Page(study, "07_cost_aware_training", globals())
 cohort, bootstrap, seed = page.cohort, page.cohort.bootstrap(), page.spec.seed
 label, tone, tones = cohort.rows["label"], cohort.subgroups["tone"], cohort.tones
 lightest, darkest = tones[0], tones[-1]
+light, dark = words.who("tone", lightest), words.who("tone", darkest)
+main, plain = protocols[0], short_name(backbone)
+
+# %%
+if tuned_blocks:
+    depth = "every layer" if tuned_blocks < 0 else f"its last {words.count(tuned_blocks, 'blocks')}"
+    about = f"The networks here are fine-tuned: {plain} learns in {depth}."
+else:
+    about = (
+        f"The networks here are frozen stand-ins: only a small head on top of {plain} learns, so "
+        "they may understate what cost-aware training can do."
+    )
+    if tuned_study:
+        about += f" The study “{tuned_study}” trains them properly, and has a report of its own."
+if main == "paper":
+    about += " Photos are split at random, as by Hasan et al., so near-duplicates can flatter them."
+page.introduce(about)
 
 # %% [markdown]
 # ## The model
 #
-# The paper gives no network size and no rule for its costs, so both are ours. The backbone's last
+# Hasan et al. give no network size and no rule for the costs, so both are ours. The backbone's last
 # feature map is pooled to three by three regions, and attention weighs the regions. A class's cost
 # starts at its inverse frequency and then follows its miss rate on the training rows.
 
@@ -73,68 +95,81 @@ page.source(caen.Caen.forward, caen.Caen.class_costs, caen.Caen.end_epoch)
 
 # %% [markdown]
 # Within each tone, training photos of the rarer classes are copied with random rotation, zoom,
-# brightness, contrast and blur until the classes are level. The paper alters only those copies; we
-# alter the same share of every class, or being altered would itself give the class away. Test
-# photos are never altered.
+# brightness, contrast and blur until the classes are level, or a limit on copies is reached. Hasan
+# et al. alter only those copies, and so do we when fine-tuning. For a frozen backbone we alter the
+# same share of every class, or being altered would itself give the class away. Test photos are
+# never altered.
 
 # %%
 train = np.flatnonzero(cohort.folds != 0)
 real = label.iloc[train].value_counts(sort=False)
-copied = label.iloc[caen.balanced_rows(cohort, train).index].value_counts(sort=False)
+copied = label.iloc[caen.balanced_rows(cohort, train, bool(tuned_blocks)).index].value_counts(
+    sort=False
+)
 growth = pd.DataFrame(
     {"training photos": real, "after augmentation": copied, "factor": copied / real}
 )
-if factors := page.spec.published.figures.get("augmentation", {}).get("factor"):
+factors = page.spec.published.figures.get("augmentation", {}).get("factor")
+if factors and page.spec.reproduces_papers:
     growth["the paper's factor"] = [
         f"{factors[c]:.2f}" if c in factors else "–" for c in growth.index
     ]
 if cohort.may_show(label, tone):
-    page.table(growth.rename_axis("class"), "Augmentation in the first fold.", "augmentation")
+    page.table(
+        growth.rename_axis("class"),
+        "Augmentation in the first fold, after Hasan et al.",
+        "augmentation",
+    )
 ranges = words.series(f"{name} {low:g} to {high:g}" for name, (low, high) in caen.RANGES.items())
-page.say(f"No photo is used more than {caen.MOST_COPIES} times. The ranges are {ranges}.")
+most_copies = caen.MOST_TUNED_COPIES if tuned_blocks else caen.MOST_COPIES
+page.say(f"No photo is used more than {most_copies} times. The ranges are {ranges}.")
 
 # %% [markdown]
 # ## Against the baselines
 #
-# Under the **grouped** protocol a patient, or a cluster of near-duplicates, stays on one side.
-# Under the **paper** protocol images are split 80:20 at random. The networks call their likeliest
-# class, as in the paper, with one threshold for every tone.
+# A patient, or a cluster of near-duplicates, stays on one side of each split. The networks call
+# their likeliest class, with one threshold for every tone. A fine-tuned network starts from its
+# trained head, sees mirrored photos, and takes as many steps with augmentation as without.
 
 # %%
 splits = {name: cohort.split(seed, name == "paper", first_fold_only) for name in protocols}
-main, plain = protocols[0], short_name(backbone)
-CAEN = {"caen": (True, True)}  # attention, costs
+one_fold = first_fold_only or rest_on_first_fold
+other_splits = {name: cohort.split(seed, name == "paper", one_fold) for name in protocols}
+tuning = Tuning(tuned_blocks, tuned_epochs, tuned_rate) if tuned_blocks else None
+CAEN, NEITHER = {"caen": (True, True)}, (False, False)  # attention, costs
 
 
-def networks(arms, augment, protocol=main, on=backbone, trainable=None):
-    settings = {"seeds": seeds, "epochs": epochs, "blocks": tuned_blocks, "trainable": trainable}
-    return caen.fit_caen(cohort, on, splits[protocol], arms, augment, **settings).predict()
+def networks(arms, augment, folds=other_splits[main], on=backbone, trainable=None):
+    fits = caen.fit_caen(cohort, on, folds, arms, augment, seeds, epochs, tuning, trainable)
+    return fits.predict()
 
 
 # %% [markdown]
-# An arm switches each of the three parts on or off; with all off it is the plain network. Every arm
-# is trained once a seed and fold, and so is each baseline.
-
+# An arm switches each of the three parts on or off; with all off it is the plain network, which
+# goes by its backbone's name. Every arm is trained once a seed and fold, and so is each baseline.
+# Fine-tuning leaves out the arms with two parts, for their cost.
 
 # %%
-def arm_name(attention, costs, augmentation):
-    parts = list(compress(["attention", "costs", "augmentation"], [attention, costs, augmentation]))
-    return "caen" if len(parts) == 3 else " + ".join([plain, *parts])
-
-
-settings_tried = [True, False] if ablation else [True]
-runs = {}
-for augment in settings_tried:
-    runs |= networks(
-        {arm_name(*pair, augment): pair for pair in product(settings_tried, repeat=2)}, augment
-    )
+PARTS = ["attention", "costs", "augmentation"]
+switches = [s for s in product([True, False], repeat=3) if not (tuning and sum(s) == 2)]
+arms = {" + ".join([plain, *compress(PARTS, s)]): s for s in switches[1:] if ablation}
+arms = {"caen": switches[0]} | arms
+tried = {}
+for augment in dict.fromkeys(s[2] for s in arms.values()):
+    tried |= networks({arm: s[:2] for arm, s in arms.items() if s[2] == augment}, augment)
 for name in baselines:
-    runs |= networks({short_name(name): (False, False)}, False, on=name)
+    tried |= networks({short_name(name): NEITHER}, False, on=name)
+
+# %%
+runs = tried
+if rest_on_first_fold:
+    runs = networks(CAEN, True, splits[main])
+    runs |= networks({plain: NEITHER}, False, splits[main]) if ablation else {}
 
 # %% [markdown]
-# Two more models frame them. Always answering the commonest class sets the floor. `kernel` is this
-# project's own image model. It has other backbones, another head and another decision rule, so it
-# shows what can be reached, and not what any one of those is worth.
+# Two more models frame them. Always answering the commonest class sets the floor. This project's
+# own photo model, with a kernel head, has other backbones and another decision rule. So it shows
+# what can be reached, and not what any one of those is worth.
 
 # %%
 features = image_features(cohort)
@@ -153,8 +188,8 @@ if leak_free:
     page.save_predictions(*kernels)
 
 # %% [markdown]
-# Other folds give other models, so `kernel` is fitted on each of the study's draws of the folds.
-# The networks, which cost far more, are fitted on the first.
+# Other folds give other models, so our photo model is fitted on each of the study's draws of the
+# folds. The networks, which cost far more, are fitted on the first.
 
 # %%
 floor = cross_fit(
@@ -199,29 +234,27 @@ page.table(
 )
 
 # %%
-means = headlines.where(model=leading, metric="balanced_accuracy").listed("{model} {estimate}")
-sentences = [
-    f"Balanced accuracy: {means}, which has its own backbones.",
-    "Always answering the commonest class has a plain accuracy of "
-    f"{headlines.one(model='commonest class', metric='accuracy').value:.2f}.",
-]
-if main == "paper":
-    sentences.append("This is the paper's protocol, which splits by image.")
-if not tuned_blocks:
-    sentences.append(
-        "The paper fine-tuned its networks and ours are frozen, which may understate CAEN."
+mean_recall = {m: scores.one(model=m, tone="all", metric="balanced_accuracy") for m in leading}
+if mean_recall["caen"].defined:
+    state = "Fine-tuned" if tuning else "As a frozen stand-in"
+    text = (
+        f"{state}, the cost-aware network recognises {words.share(mean_recall['caen'].value)} of "
+        f"lesions, counting each class equally. That is a mean recall of {mean_recall['caen']:.2f}"
     )
-page.finding(" ".join(sentences), figure="cost_aware", lead=True)
+    if ablation:
+        text += f", against {mean_recall[plain]:.2f} for the plain network, trained alike"
+    page.finding(f"{text}.")
+floor_accuracy = headlines.one(model="commonest class", metric="accuracy").value
+page.say(f"Always answering the commonest class is right for {words.share(floor_accuracy)}.")
 
 # %%
 if recalls := scores.where(
     model=leading, tone=tones, metric="recall", class_=cohort.classes_to_plot()
 ):
     figure = recalls.plot("tone", panel="class", hue="model", sharex=True)
-    title = "Recall by class and skin tone, with 95% intervals"
-    page.figure(
-        figure, "cost_aware", title, "Forest plots by tone: a panel a class, a colour a model."
-    )
+    by_class = headlines.where(model="caen", metric="recall")
+    alt = f"The cost-aware network recognises {by_class.listed('{estimate.value:.0%} of {class}')}."
+    page.figure(figure, "cost_aware", "Recall by class and skin tone, with 95% intervals", alt)
 
 # %% [markdown]
 # ## Which of the three parts matters?
@@ -231,36 +264,51 @@ if recalls := scores.where(
 
 # %%
 repeats = pd.DataFrame(
-    {"model": m, "seed": s} | point_scores(t, OVERALL) for (m, s), t in runs.items()
+    {"model": m, "seed": s} | point_scores(t, OVERALL) for (m, s), t in tried.items()
 )
 if cohort.may_show(label):
     page.save(repeats, "cost_aware_repeats")
     spread = repeats.groupby("model", sort=False)["balanced_accuracy"].agg(["mean", "min", "max"])
-    page.table(spread, f"Balanced accuracy over {words.count(seeds, 'seeds')}.")
+    where = " on the first fold" if one_fold else ""
+    if seeds > 1:
+        page.table(spread, f"Balanced accuracy{where}, over {words.count(seeds, 'seeds')}.")
 
 # %% [markdown]
-# Differences from the plain network, or from CAEN if that was not trained, are paired, and
-# corrected as one family.
+# Differences from the plain network, or from the cost-aware one if that alone was trained, are
+# paired, and corrected as one family.
 
 # %%
-base = plain if ablation else "caen"
+base, side_by_side = plain if ablation else "caen", scores
+if rest_on_first_fold:
+    alike = tried | {("kernel", 0): kernels[0]["kernel"].loc[tried["caen", 0].index]}
+    side_by_side = by_tone(alike, [*OVERALL, "recall", *CANCER])
+    page.save(side_by_side, "cost_aware_first_fold")
 pairs = [(name, base) for name in [*repeats["model"].unique(), "kernel"] if name != base]
-against = scores.where(tone="all", metric=OVERALL).differences("model", pairs).verdicts()
+against = side_by_side.where(tone="all", metric=OVERALL).differences("model", pairs).verdicts()
 page.save(against, "cost_aware_ablation")
-alt = "Forest plots of each model's paired difference in accuracy and in balanced accuracy."
-page.figure(against.plot("model", reference=0), "ablation", f"Each model minus {base}", alt)
 
 # %%
-if ablation:
-    parts = {f"{plain} + {part}": part for part in ("attention", "costs", "augmentation")} | {
-        "caen": "all three"
-    }
-    added = against.where(model=parts, metric="balanced_accuracy").assign(
-        part=lambda e: parts[e["model"]]
-    )
+gains = against.where(metric="balanced_accuracy")
+alt = f"Balanced accuracy changes by {gains.listed('{estimate.value:+.3f} for {model}')}."
+title = f"Each model minus {words.named(base)}{', on the first fold' if one_fold else ''}"
+page.figure(against.plot("model", reference=0), "ablation", title, alt, "cost_aware_ablation")
+
+# %%
+parts = {f"{plain} + {part}": part for part in PARTS}
+if ablation and (added := gains.where(model=parts).filter(lambda gain: gain.defined)):
+    added = added.assign(part=lambda gain: parts[gain["model"]])
+    clauses = [
+        f"{way} with {words.series(some['part'])}"
+        for verdict, way in {"higher": "rises", "lower": "falls"}.items()
+        if (some := added.where(verdict=verdict))
+    ]
+    claim = f"The plain network's mean recall {', and '.join(clauses)}."
+    if not clauses:
+        claim = "Neither attention, costs nor augmentation is shown to help alone."
+    best = max(added, key=float)
     page.finding(
-        "Added to the plain network, the parts change balanced accuracy by "
-        f"{added.listed('{estimate:+.3f} for {part}')}."
+        f"{claim} The best part alone, {best['part']}, changes it by {best:+.3f}, and all three "
+        f"by {gains.one(model='caen'):+.3f}{', on the first fold' if one_fold else ''}."
     )
 
 # %% [markdown]
@@ -296,18 +344,20 @@ tone_gaps = Estimates.concat(
 
 # %% [markdown]
 # The figure's intervals are corrected, so that all of them hold at once. The first row's
-# sensitivity under `kernel` is the primary comparison, which was named in advance and needs no
-# correction. Its plain interval is narrower than the figure's, and the saved table has both.
+# sensitivity under our photo model is the primary comparison, which was named in advance and needs
+# no correction. Its plain interval is narrower than the figure's, and the saved table has both.
 
 # %%
 family = tone_gaps.verdicts()
 page.save(recap.with_plain_limits(family), "tone_gap")
-title = f"Tone {darkest} minus tone {lightest}, with corrected intervals"
-alt = "Forest plots of the gap in cancer sensitivity, specificity and AUROC under each check."
-page.figure(family.plot("view", hue="model", reference=0), "tone_gap", title, alt)
 clear = family.without(verdict="inconclusive")
-said = clear.listed("{model}'s {metric} is {verdict} ({view})", "every gap is inconclusive")
-page.say(f"After correction, for tone {darkest}: {said}.")
+fewer = clear.where(view="all photos", metric="cancer_sensitivity", verdict="lower")
+said = f"After correction, {len(clear)} of these {len(family)} gaps are clear."
+if fewer:
+    said += f" Over all photos, fewer cancers are found on {dark} by {fewer.listed('{model}')}."
+title = f"The gap: {dark} minus {light}, with corrected intervals"
+page.figure(family.plot("view", hue="model", reference=0), "tone_gap", title, said)
+page.say(said)
 
 # %% [markdown]
 # Each draw of the folds is shown on its own too. They test the same patients, so their agreement
@@ -319,9 +369,9 @@ by_draw = Estimates.concat(
     for draw, each in enumerate(kernels)
 )
 page.save(by_draw, "tone_gap_other_folds")
-page.table(
-    by_draw.wide("draw", style="+.3f"), "The primary comparison on each draw, with plain intervals."
-)
+if len(kernels) > 1:
+    caption = "The primary comparison on each draw, with plain intervals."
+    page.table(by_draw.wide("draw", style="+.3f"), caption)
 
 # %% [markdown]
 # A gap in sensitivity may mean that the model ranks one tone's lesions worse, or only that its
@@ -348,46 +398,93 @@ explained = Estimates.concat(readings)
 page.save(explained, "tone_gap_explained")
 page.table(
     explained.wide("metric", "tone", "+.3f"),
-    f"kernel, minus tone {lightest}, with plain intervals.",
+    f"{words.named('kernel')}: {dark} minus {light}, with plain intervals.",
 )
 
 # %%
-READINGS = {
-    "higher": "finds more cancers on tone {} than on tone {}",
-    "lower": "finds fewer cancers on tone {} than on tone {}",
-    "inconclusive": "is not shown to find fewer cancers on tone {} than on tone {}, nor as many",
-}
-matched = explained.one(metric="matched_sensitivity")
-text = (
-    f"In the primary comparison, kernel {READINGS[primary.against(0)].format(darkest, lightest)}: "
-    f"the gap is {primary:+.3f}, a plain interval over {words.count(len(kernels), 'draws')} of the "
-    f"folds. At matched specificity it is {matched:+.3f}: "
-    f"{gaps.cause(primary, false_alarms, matched)}."
-)
+WAYS = {"higher": "more", "lower": "fewer"}
+if way := WAYS.get(primary.against(0)):
+    text = (
+        f"{words.named('kernel')} finds {way} of the cancers on {dark} than on {light}. The gap is "
+        f"{words.per_100(primary)} of every 100 cancers."
+    )
+elif primary.resamplable:
+    text = (
+        f"Whether {words.named('kernel')} finds as many cancers on {dark} as on {light} is open. "
+        "The "
+        f"difference is {words.per_100(primary)} of every 100 cancers."
+    )
+else:
+    text = f"There are not enough cancers to compare {dark} with {light}."
+harm = abs(primary.value) if way else 0
+page.finding(text, "tone_gap", lead=True, answers="fails" if way else None, harm=harm)
+
+# %%
+if (matched := explained.one(metric="matched_sensitivity")).resamplable:
+    cause = gaps.cause(primary, false_alarms, matched)
+    page.say(f"At matched specificity the gap is {matched:+.3f}: {cause}.")
 if page.spec.cohort.finer_diagnosis and within_diagnosis.defined:
-    text += f" Among cancers of the same diagnosis it is {within_diagnosis:+.3f}."
-page.finding(text, "tone_gap", lead=True)
+    page.say(f"Among cancers of the same diagnosis it is {within_diagnosis:+.3f}.")
 
 # %% [markdown]
-# A gap can close in two ways: the worse group rises, or the better one falls. So CAEN is set
-# against the plain network in each outer tone, and in the gap between them, corrected as one
-# family.
+# A gap can close in two ways: the worse group rises, or the better one falls. So the cost-aware
+# network is set against the plain one in each outer tone, and in the gap between them, corrected as
+# one family. Then each part is, alone.
+
 
 # %%
-if ablation:
-    outer = scores.where(tone=[lightest, darkest], metric="cancer_sensitivity")
-    in_each = outer.differences("model", [("caen", plain)])
+def moved(found, models):
+    outer = found.where(tone=[lightest, darkest], metric="cancer_sensitivity")
+    in_each = outer.differences("model", [(model, plain) for model in models]).drop("versus")
     in_gap = in_each.differences("tone", [(darkest, lightest)]).assign(tone="gap")
-    moves = Estimates.concat([in_each, in_gap]).drop("versus").verdicts()
+    return Estimates.concat([in_each, in_gap]).verdicts()
+
+
+if ablation:
+    moves, moves_by_part = moved(scores, ["caen"]), moved(side_by_side, parts)
     page.save(moves, "tone_gap_change")
-    before, after = (
-        outer.where(model=m).listed("{estimate:.0%} on {tone}") for m in (plain, "caen")
+    page.save(moves_by_part, "tone_gap_change_by_part")
+    page.table(
+        Estimates.concat([moves, moves_by_part]).wide("model", "tone", "+.3f"),
+        f"Change in the share of cancers found, from the plain network. The gap is {dark} minus "
+        f"{light}.{' Single parts are tested on the first fold.' if rest_on_first_fold else ''}",
     )
+
+
+# %%
+def what_became_of_the_gap():
+    before = tone_gaps.one(view="all photos", model=plain, metric="cancer_sensitivity").value
+    ahead, behind = (lightest, darkest) if before < 0 else (darkest, lightest)
+    fell, rose = (
+        moves.one(tone=t).against(0) == w for t, w in [(ahead, "lower"), (behind, "higher")]
+    )
+    change = moves.one(tone="gap")
+    if change.against(0) == "inconclusive":
+        return f"is not shown to change the gap between {dark} and {light}"
+    if abs(before + change.value) > abs(before):
+        return f"widened the gap between {dark} and {light}"
+    ways = {f"doing better on {words.who('tone', behind)}": rose}
+    ways[f"doing worse on {words.who('tone', ahead)}"] = fell
+    how = words.series(compress(ways, ways.values()), "")
+    done = "closed" if abs(before + change.value) < abs(before) / 4 else "narrowed"
+    return f"{done} the gap by {how}" if how else f"{done} the gap between {dark} and {light}"
+
+
+def in_cancers(group):
+    change, who = moves.one(tone=group), words.who("tone", group)
+    if way := WAYS.get(change.against(0)):
+        return f"finds {words.per_100(change)} {way} of every 100 cancers on {who}"
+    return f"shows no clear change on {who}"
+
+
+# %%
+if ablation and moves.one(tone="gap").resamplable:
+    in_each = f"{in_cancers(lightest)}, and {in_cancers(darkest)}"
+    if not moves.where(tone=[lightest, darkest]).without(verdict="inconclusive"):
+        in_each = "shows no clear change in the cancers found on either"
     page.finding(
-        f"Of the cancers, the plain network finds {before}; CAEN finds {after}. That is "
-        f"{moves.without(tone='gap').listed('{estimate:+.3f} on {tone}')}, and moves {darkest} "
-        "minus "
-        f"{lightest} by {moves.one(tone='gap'):+.3f}.",
+        f"Cost-aware training {what_became_of_the_gap()}. Against the plain network, it {in_each}. "
+        f"Both networks are {'fine-tuned' if tuning else 'frozen stand-ins'}.",
         figure="tone_gap",
         lead=True,
     )
@@ -430,31 +527,39 @@ if transfer:
             vmax=1.3,
         )
         ax.set(xlabel="tested on", ylabel="trained on")
-    alt = "Heat maps with a row for the tone trained on and a column for the tone tested on."
-    page.figure(figure, "tone_transfer", "CAEN's balanced accuracy across tones", alt)
+    own = transfer.where(tone=darkest, metric="balanced_accuracy")
+    alt = f"On {dark}: {own.listed('{estimate.value:.2f} if trained on {trained_on} ({size})')}."
+    title = "The cost-aware network's balanced accuracy across tones"
+    page.figure(figure, "tone_transfer", title, alt)
 
 # %%
 if transfer and {lightest, darkest} <= set(transfer["trained_on"]):
     on_darkest = transfer.where(tone=darkest, metric="balanced_accuracy")
     borrowed = on_darkest.differences("trained_on", [(lightest, darkest)]).verdicts()
-    page.finding(
-        f"Tested on {darkest}, training on {lightest} instead of {darkest} changes balanced "
-        f"accuracy by {borrowed.listed('{estimate:+.3f} ({size})', 'an unknown amount')}."
-    )
+    page.save(borrowed, "tone_transfer_change")
+    if borrowed := borrowed.filter(lambda change: change.defined):
+        fairest = list(borrowed)[-1]  # size-matched, where that could be done
+        reading = {"higher": "does better", "lower": "does worse"}.get(fairest["verdict"])
+        page.finding(
+            f"On {dark}, a network trained on {light} {reading or 'is not shown to do worse'} than "
+            f"one trained on {dark}. Its mean recall differs by {fairest:+.3f}"
+            f"{', with as many training photos' if fairest['size'] == 'size-matched' else ''}."
+        )
 
-# %% [markdown]
-# ## Beside the paper
+# %% [markdown] tags=["section-needs-papers"]
+# ## Beside Hasan et al.
 #
-# The paper's split by image lets a photo's near-twin sit in the training set. Both models are
-# refitted that way, to see what it adds.
+# They split photos 80:20 at random, which lets a photo's near-twin sit in the training set. Both
+# models are refitted that way (the protocol “paper”; ours is “grouped”), to see what it adds.
 
 # %%
 by_protocol = {main: scores.where(model=["caen", "kernel"], metric=["balanced_accuracy", "recall"])}
 for other in protocols[1:]:
-    refitted = networks(CAEN, True, other) | {
-        ("kernel", 0): kernel(splits[other], other == "grouped")
+    refitted = networks(CAEN, True, other_splits[other]) | {
+        ("kernel", 0): kernel(other_splits[other], other == "grouped")
     }
     by_protocol[other] = by_tone(refitted, ["balanced_accuracy", "recall"])
+    page.save(by_protocol[other], f"cost_aware_{other}_protocol")
 
 # %%
 if len(by_protocol) == 2:
@@ -462,8 +567,9 @@ if len(by_protocol) == 2:
     both = both.where(tone="all", metric="balanced_accuracy")
     flattery = both.differences("split", [("paper", "grouped")]).verdicts()
     page.save(flattery, "cost_aware_split")
-    page.finding(
-        "Splitting by image changes balanced accuracy by "
+    page.say(
+        f"Split by image, the cost-aware network's mean recall is "
+        f"{both.one(split='paper', model='caen'):.2f}. That split changes it by "
         f"{flattery.listed('{estimate:+.3f} for {model}')}."
     )
 
@@ -475,10 +581,13 @@ beside = {
 }
 if beside[main]:
     paper = "Hasan et al." if tuned_blocks else "Hasan et al. (fine-tuned; ours is frozen)"
-    line, caption = "CAEN recall, {class}, tone {tone}", f"Ours is under the protocol “{main}”."
+    line, caption = (
+        "the cost-aware network's recall, {class}, tone {tone}",
+        f"Ours is under the protocol “{main}”.",
+    )
     page.beside_published(paper, beside, line, caption, ".2f")
     if len(cohort.without_photo):
-        page.finding(
-            "Only a part of the paper's photos is here, and need not be like the rest, so its "
+        page.say(
+            "Only a part of their photos is here, and need not be like the rest, so their "
             "figures and ours do not compare directly."
         )

@@ -40,16 +40,20 @@ steps: kinds.NotEmpty[
         Literal["brightness", "contrast", "blur", "zoom", "corners", "rotation"], kinds.Some[float]
     ]
 ] = {
-    "brightness": [1.0, 0.7, 0.5, 0.3],
-    "contrast": [1.0, 0.7, 0.5, 0.3],
-    "blur": [0.0, 1.0, 2.0, 4.0],
-    "zoom": [1.0, 1.3, 1.6, 2.0],
-    "corners": [0.0, 0.15, 0.3],
+    "brightness": [1.0, 0.6, 0.3],
+    "contrast": [1.0, 0.6, 0.3],
+    "blur": [0.0, 2.0, 4.0],
+    "zoom": [1.0, 1.5, 2.0],
+    "corners": [0.0, 0.3],
 }
-degraded_per_cell: kinds.Count = 100  # photos of each class and tone
-most_degraded: kinds.Count = 300  # in all, for the audited model
-most_occluded: kinds.Count = 40  # each costs it 25 passes
-maps_per_cell: kinds.Count = 20  # for CAEN
+degraded_per_cell: kinds.Count = 50  # photos of each class and tone
+most_degraded: kinds.Count = 300  # for the audited model; ours share it among backbones and views
+most_occluded: kinds.Count = 40  # likewise; each costs 25 passes
+maps_per_cell: kinds.Count = 12  # for the cost-aware network, which the next four describe
+tuned_blocks: kinds.Blocks = 0
+tuned_epochs: kinds.Count = 4
+tuned_rate: kinds.Fraction = 0
+tuned_study = ""
 hidden_share: kinds.Share = 0.2  # of the photo, in the check of the maps
 corner_share: kinds.Share = 0.2  # of each side, in the search for stamps and rulers
 
@@ -63,19 +67,29 @@ tones = cohort.tones if has_tone else ["all"]
 # %% [markdown]
 # Test photos are drawn evenly from every class, and from every tone where it is recorded. A model
 # that we fit only meets photos that it did not train on. Where there are tones and reference
-# models, CAEN is fitted too: once a fold on each frozen backbone, with augmentation on the first.
+# models, the Cost-Aware EfficientNet (CAEN) of Hasan et al. is fitted too: once a fold on each
+# backbone, with augmentation on the first.
 
 # %%
 fits = {}
 if {"tone", "reference"} <= cohort.supports:
     from lesion_audit import caen, short_name  # these bring torch
+    from lesion_audit.vision.training import Tuning
 
+    tuning = Tuning(tuned_blocks, tuned_epochs, tuned_rate) if tuned_blocks else None
+    settings = {"arms": {"caen": (True, True)}, "tuning": tuning}
     fits = {
         short_name(name): caen.fit_caen(
-            cohort, name, cohort.folds, {"caen": (True, True)}, augment=name == backbones[0]
+            cohort, name, cohort.folds, augment=name == backbones[0], **settings
         )
         for name in backbones
     }
+    about = "fine-tuned." if tuning else "a frozen stand-in: only a small head learns."
+    if tuned_study and not tuning:
+        about += f" The study “{tuned_study}” trains it properly, and has a report of its own."
+    page.introduce(f"The cost-aware network on this page is {about}")
+
+# %%
 pool = cohort.rows.assign(tone=tone if has_tone else "all", fold=cohort.folds if fits else 0)
 shuffled = pool[pool["tone"] != NOT_RECORDED].sample(frac=1, random_state=seed)
 cells = shuffled.groupby(["label", "tone"], observed=True)
@@ -86,7 +100,6 @@ turn = cells.cumcount().sort_values(kind="stable")  # one from each cell, then a
 #
 # Brightness, contrast and zoom are factors; blur is a radius in pixels, on a photo 224 pixels wide.
 # `corners` paints over that share of each side in all four corners, where stamps and rulers sit.
-# CAEN's augmentation held mild forms of the first four changes.
 
 # %%
 UNALTERED = {"brightness": 1, "contrast": 1, "zoom": 1, "blur": 0, "corners": 0, "rotation": 0}
@@ -95,21 +108,22 @@ worse = {
     for change, amounts in steps.items()
     for amount in amounts
 }
-squares = {
-    ("cell", number): f"cell={number}" for number in range(dependence.GRID**2)
-}  # for the maps below
+squares = {("cell", number): f"cell={number}" for number in range(dependence.GRID**2)}
 sample = turn.index[turn < degraded_per_cell]
 
 
-def shown_to(model):
-    """Every version in one call, so that each photo is decoded once."""
+def shown_to(name, model):
+    """Every version in one call, so that each photo is decoded once; the squares are for later."""
+    passes = 1 if name in page.spec.trained else len(page.spec.backbones) * len(page.spec.views)
     rows = sample.intersection(model.predict().index, sort=False)
-    versions = dict.fromkeys(worse, model.fields.loc[rows[:most_degraded].sort_values()])
-    versions |= dict.fromkeys(squares, model.fields.loc[rows[:most_occluded].sort_values()])
+    versions = {}
+    for changes, most in [(worse, most_degraded), (squares, most_occluded)]:
+        some = rows[: -(-most // passes)].sort_values()
+        versions |= dict.fromkeys(changes, model.fields.loc[some])
     return model.predict_each(versions, worse | squares)
 
 
-answers = {name: shown_to(model) for name, model in models.items()}
+answers = {name: shown_to(name, model) for name, model in models.items()}
 altered = {name: {step: tables[step] for step in worse} for name, tables in answers.items()}
 for fit in list(fits.values())[:1]:
     amounts = {step: dict([step]) if how else {} for step, how in worse.items()}
@@ -126,6 +140,58 @@ for name, tables in altered.items():
     degraded[name] = (found if has_tone else found.assign(tone="all")).assign(model=name)
     page.save(degraded[name].grouped_by("change", "amount"), f"degraded_photos{suffix[name]}")
 
+# %% [markdown]
+# The change from the first step to the last is paired, since the photos are the same, and a model's
+# changes are corrected as one family.
+
+# %%
+PHOTOS = {
+    "brightness": "at {amount:.0%} of their brightness",
+    "contrast": "at {amount:.0%} of their contrast",
+    "blur": "blurred with a radius of {amount:g} pixels in 224",
+    "zoom": "magnified {amount:g} times",
+    "corners": "painted over in the corners",
+    "rotation": "turned by {amount:g} degrees",
+}
+losses = {
+    name: Estimates.concat(
+        found.where(change=change, metric=metrics).differences("amount", [(each[-1], each[0])])
+        for change, each in steps.items()
+    )
+    for name, found in degraded.items()
+}
+corrected = {name: found.verdicts() for name, found in losses.items()}
+
+
+def as_shown(loss):
+    return PHOTOS[loss["change"]].format(amount=loss["amount"])
+
+
+# %%
+def worst_harm(name):
+    """In words, and as the share of cancers shown to be at stake."""
+    falls, model = corrected[name].where(tone="all", verdict="lower"), words.named(name)
+    if missed := falls.where(metric="cancer_sensitivity"):
+        worst = min(missed, key=float)
+        return (
+            f"Poor photos hide cancers from {model}. It finds {words.per_100(worst)} fewer of "
+            "every "
+            f"100 cancers when photos are {as_shown(worst)}."
+        ), -worst.value
+    if falls:
+        worst = min(falls, key=float)
+        return (
+            f"Poor photos mislead {model}. Its balanced accuracy falls by {words.per_100(worst)} "
+            f"points when photos are {as_shown(worst)}."
+        ), 0
+    size = max(map(len, altered[name].values()))
+    return (
+        f"Poor photos are not shown to harm {model}. It was tried on "
+        f"{words.count(size, 'photos')}.",
+        0,
+    )
+
+
 # %%
 grid = [(metric, change) for metric in metrics for change in steps]
 for name, found in degraded.items():
@@ -138,32 +204,18 @@ for name, found in degraded.items():
     if has_tone:
         plots.legend(figure)
     size = max(map(len, altered[name].values()))
-    title = f"{name} as {size:,} photos worsen, with 95% bands"
-    alt = "Balanced accuracy and cancer sensitivity against each change."
-    page.figure(figure, f"degraded_photos{suffix[name]}", title, alt)
-
-# %% [markdown]
-# The loss from the first step to the last is paired, since the photos are the same, and a model's
-# losses are corrected as one family.
+    title = f"{words.named(name)} as {size:,} photos worsen, with 95% bands"
+    page.figure(figure, f"degraded_photos{suffix[name]}", title, worst_harm(name)[0])
 
 # %%
-losses = {
-    name: Estimates.concat(
-        found.where(change=change, metric=metrics).differences("amount", [(each[-1], each[0])])
-        for change, each in steps.items()
-    )
-    for name, found in degraded.items()
-}
-corrected = {name: found.verdicts() for name, found in losses.items()}
 for name, found in corrected.items():
     page.save(found, f"degraded_losses{suffix[name]}")
-    for metric in reversed(metrics):
-        overall = found.where(tone="all", metric=metric)
-        moves = overall.listed("{estimate:+.2f} at {change} {amount:g}")
-        page.finding(
-            f"From unaltered photos, the {words.metric_name(metric)} of {name} changes by {moves}.",
-            figure=f"degraded_photos{suffix[name]}" if metric == "cancer_sensitivity" else None,
-        )
+    overall = found.where(tone="all").assign(photos=as_shown)
+    caption = f"{words.named(name)}: the change from unaltered photos."
+    page.table(overall.wide("photos", style="+.2f"), caption)
+    (text, harm), first = worst_harm(name), not suffix[name]
+    question = "depends" if harm and (first or name in models) else None
+    page.finding(text, f"degraded_photos{suffix[name]}", first, answers=question, harm=harm)
 
 # %% [markdown] tags=["needs-tone"]
 # A bad photo may cost more on one skin than on another, so the loss in balanced accuracy is
@@ -175,14 +227,17 @@ for name, found in losses.items():
     unequal = found.where(metric="balanced_accuracy").differences("tone", [(darkest, lightest)])
     unequal = unequal.verdicts()
     page.save(unequal, f"degraded_tone_gap{suffix[name]}")
+    dark, light, model = words.who("tone", darkest), words.who("tone", lightest), words.named(name)
     if clear := unequal.without(verdict="inconclusive"):
-        clear = clear.assign(size=lambda gap: "more" if gap["verdict"] == "lower" else "less")
-        lost = clear.listed("{size} to {change}")
-        page.finding(f"Under {name}, tone {darkest} loses {lost} than tone {lightest}.")
-    else:
+        gap = max(clear, key=lambda each: abs(each.value))
+        harder, easier = (dark, light) if gap.value < 0 else (light, dark)
         page.finding(
-            f"Under {name}, whether tone {darkest} loses more than {lightest} is inconclusive."
+            f"Poor photos cost {model} more on {harder} than on {easier}. When they are "
+            f"{PHOTOS[gap['change']].format(amount=steps[gap['change']][-1])}, it loses "
+            f"{words.per_100(gap)} more points of balanced accuracy there."
         )
+    else:
+        page.say(f"Whether poor photos cost {model} more on {dark} than on {light} is open.")
 
 # %% [markdown] tags=["section-needs-model"]
 # ## Where does the audited model look?
@@ -223,13 +278,15 @@ for name in models:
     means = occlusion.where(model=name, metric="fall").without(side="all")
     if means := means.filter(lambda item: item.defined):
         figure, axes = plots.panels(means["side"], 3.2)
-        reach = max(0.01, *(abs(item.value) for item in means))
+        limit = max(0.01, *(abs(item.value) for item in means))
         for group, ax in axes:
-            shades = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "square": True}
+            shades = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit, "square": True}
             own = means.where(side=group)
             plots.estimate_map(own, "row", "column", "{estimate.value:z.2f}", ax, **shades)
-        title = f"{name}: the mean fall when each square of the photo is painted over"
-        page.figure(figure, f"occlusion{suffix[name]}", title, "Occlusion maps as grids.")
+        title = f"{words.named(name)}: the mean fall when each square of the photo is painted over"
+        top = means.largest(1).listed("row {row}, column {column}, in {side}: {estimate.value:.2f}")
+        alt = f"The greatest fall is at {top}."
+        page.figure(figure, f"occlusion{suffix[name]}", title, alt, "occlusion")
 
 # %% [markdown]
 # Lesions are seldom in a corner; stamps, rulers and clothing often are. An even spread would make a
@@ -250,15 +307,16 @@ hot_corners = hot_corners.drop("row", "column").verdicts(1 / dependence.GRID)
 page.save(hot_corners, "occlusion_corners")
 for name in models:
     if drawn := hot_corners.where(model=name, verdict="higher"):
-        where = drawn.listed("the {corner} corner in {estimate:.0%} of {side}")
+        top = max(drawn, key=float)
         page.finding(
-            f"A corner moves the score of {name}: among the five squares that matter most is "
-            f"{where}. Look at the photos for a mark there.",
+            f"A corner of the photo sways {words.named(name)}. The {top['corner']} corner is among "
+            f"the five squares that matter most in {top:.0%} of {top['side']}. Look there for a "
+            "stamp or a ruler.",
             figure=f"occlusion{suffix[name]}",
             lead=True,
         )
     else:
-        page.finding(f"No corner is shown to move the score of {name}.")
+        page.say(f"No corner is shown to sway {words.named(name)}.")
 
 # %%
 for name, fall in falls_by_square.items():
@@ -271,11 +329,11 @@ for name, fall in falls_by_square.items():
         .reshape(-1, dependence.GRID, dependence.GRID)[:, spread][:, :, spread]
     )
     figure = plots.photos(list(map(plots.under_map, pictures, grids)), cohort.rows["label"][rows])
-    title = f"{name}: the squares that support its call"
+    title = f"{words.named(name)}: the squares that support its call"
     page.gallery(figure, f"occlusion_{name}", title, "Photos under their occlusion maps.")
 
 # %% [markdown] tags=["section-needs-tone", "section-needs-reference"]
-# ## Where does CAEN look?
+# ## Where does the cost-aware network look?
 #
 # Grad-CAM marks the regions that speak for the class the model called. A photo's hottest region is
 # the share of its pixels with the most such evidence.
@@ -320,16 +378,23 @@ page.save(drops, "saliency_drops")
 page.save(margins, "saliency_check")
 figure = drops.plot("tone", panel="backbone", hue="region", reference=0, sharex=True)
 title = "Fall in the called class's probability when a region is painted over"
-page.figure(figure, "saliency_check", title, "Hottest against random region, by tone.")
+extra = margins.where(tone="all")
+alt = f"The hottest region costs {extra.listed('{estimate.value:+.3f} more on {backbone}')}."
+page.figure(figure, "saliency_check", title, alt, "saliency_drops")
 
 # %%
-for margin in margins.where(tone="all"):
-    passed = margin["verdict"] == "higher"
-    reading = ", so the maps mark what it relies on" if passed else ": do not rely on these maps"
-    page.finding(
-        f"For {margin['backbone']}, hiding the hottest region costs {margin:+.3f} more probability "
-        f"than hiding a random one{reading}."
-    )
+for margin in extra.filter(lambda margin: margin.defined):
+    network = f"the cost-aware network on {margin['backbone']}"
+    if margin["verdict"] == "higher":
+        page.say(
+            f"The maps mark what {network} relies on: hiding the hottest region costs its call "
+            f"{words.per_100(margin)} more points of probability than hiding a random one."
+        )
+    else:
+        page.finding(
+            f"Do not rely on the maps of {network}. Hiding the hottest region is not shown to "
+            "weaken its call more than hiding a random one."
+        )
 
 # %% [markdown]
 # ### Is it reading the corners?
@@ -359,20 +424,18 @@ page.save(heat, "saliency_corners")
 
 # %%
 if marks := heat.where(verdict="higher"):
+    top = max(marks, key=float)
     text = (
-        f"A corner draws CAEN's eye. Against {hidden_share:.0%} for an even spread, the share "
-        "among "
-        "the hottest places is high in "
-        f"{marks.listed('the {corner} of {class} photos under {backbone}, {estimate:.0%}')}. Look "
-        "at "
-        "the photos for a mark that goes with the class."
+        f"A corner of the photo draws the cost-aware network's eye. In {words.named(top['class'])} "
+        f"photos, {top:.0%} of the {top['corner']} corner is among the hottest places on "
+        f"{top['backbone']}, where an even spread gives {hidden_share:.0%}."
     )
     if "corners" in steps:
         painted = corrected["caen"].one(change="corners", tone="all", metric="balanced_accuracy")
         text += f" With the corners painted over, balanced accuracy changes by {painted:+.2f}."
-    page.finding(text, figure=f"saliency_{marks['backbone'][0]}", lead=True)
+    page.finding(text, figure=f"saliency_{top['backbone']}")
 else:
-    page.finding("No corner is shown to draw CAEN's eye.")
+    page.say("No corner is shown to draw the cost-aware network's eye.")
 
 # %% [markdown]
 # Averaged maps show no photo, only how often each place is among the hottest. Brackets hold the
@@ -381,7 +444,9 @@ else:
 # %%
 by_cell = mapped.reset_index(drop=True).groupby(["label", "tone"], observed=True)
 enough = [(key, rows) for key, rows in by_cell if rows["patient_id"].nunique() >= 5][:24]
-places = {f"{label}\n{skin} ({len(rows)})": rows.index for (label, skin), rows in enough}
+places = {
+    f"{words.named(label)}\n{skin} ({len(rows)})": rows.index for (label, skin), rows in enough
+}
 columns = (2 if len(places) > 9 else 3) * len(tones)
 
 # %%
@@ -392,8 +457,10 @@ if places:
             f"{name}: how often a place is in the hottest {hidden_share:.0%}, from never (black) "
             "to always (yellow)"
         )
-        alt = "Average saliency for each class and tone."
-        page.figure(plots.photos(averages, list(places), columns), f"saliency_{name}", title, alt)
+        centre = masks[:, reach:-reach, reach:-reach].sum() / max(masks.sum(), 1)
+        alt = f"Of the hottest places, {words.share(centre)} lie in the middle of the photo."
+        figure = plots.photos(averages, list(places), columns)
+        page.figure(figure, f"saliency_{name}", title, alt, "saliency_corners")
 
 # %% [markdown]
 # The first photo of each class and tone is also drawn under its own map.

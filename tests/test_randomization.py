@@ -96,7 +96,8 @@ def test_a_blunt_head_misses_its_controls_and_calls_nothing_negligible(workspace
     assert pick(saved(blunt, "field_ledger"), field="coin")["effect"].startswith("not testable")
     findings = " ".join(note["text"] for note in blunt["page"].step.notes("findings"))
     assert "for 0 of 4 classes" in findings
-    assert "Of 8 pairs of a field and a class, the effect is not testable for 8." in findings
+    assert "it cannot show that a field is useless for carcinoma, keratosis" in findings
+    assert len(effects.query("arm != 'all_random'")) == 8
 
 
 def test_a_planted_field_marks_its_class_and_enters_no_other_arm(short):
@@ -119,7 +120,9 @@ def test_scores_and_effects_agree_with_scikit_learn(short):
     assert set(tables["randomization_effects"]["arm"]) == {"all_random", "bleeds", "coin"}
     for row in tables["randomization_effects"].to_dict("records"):
         intact, random = (mean_auroc(runs, a, row["class"]) for a in ("all_unchanged", row["arm"]))
-        assert row["estimate"] == close_to(intact - random)
+        assert row["estimate"] == close_to(random - intact)
+    whole = mean_auroc(runs, "all_random") - mean_auroc(runs, "all_unchanged")
+    assert tables["randomization_whole_record"]["estimate"].item() == close_to(whole)
     for row in select(tables["randomization_paper_protocol"], metric="macro_auroc").itertuples():
         pooled = pd.concat(short["retrained"]["paper"][row.arm, seed] for seed in range(SEEDS))
         assert row.estimate == close_to(auroc(pooled))
@@ -146,7 +149,7 @@ def test_importance_and_the_ledgers_cost_agree_with_scikit_learn(short, fusion):
     methods = {"retrained": short["retrained"]["patients"], "permuted at test": short["shuffled"]}
     for method, runs in methods.items():
         lost = mean_auroc(runs, "all_unchanged") - mean_auroc(runs, "bleeds")
-        assert pick(importance, method=method, field="bleeds")["estimate"] == close_to(lost)
+        assert pick(importance, method=method, field="bleeds")["estimate"] == close_to(-lost)
         assert lost > 0.01 > abs(pick(importance, method=method, field="coin")["estimate"])
     lean, full = fusion(fields.drop(columns="coin")), fusion(fields)
     cost = short["tables"]["ledger_cost"].set_index("metric")["estimate"]
@@ -167,7 +170,7 @@ def test_importance_and_the_ledgers_cost_agree_with_scikit_learn(short, fusion):
 def test_claims_take_the_maps_sign_and_are_judged(short, arm, target, verdict):
     cell = {"arm": arm, "class_": target}
     claim = pick(short["tables"]["randomization_claims"], protocol="patients", **cell)
-    assert claim["published"] == -CLAIMS[arm][target]
+    assert claim["published"] == CLAIMS[arm][target]
     assert claim["estimate"] == pick(short["tables"]["randomization_effects"], **cell)["estimate"]
     assert claim["verdict"] == verdict
 
@@ -201,4 +204,4 @@ def test_the_ledger_drops_only_on_evidence(table):
 def test_only_a_patients_own_fields_are_swapped_between_patients(built):
     page = (built / f"reports/demo/{NOTEBOOK}.html").read_text("utf-8")
     named = re.search(r'"result">Swapped between patients: (.*?) and noise', page)[1]
-    assert named.split(", ") == ["age", "sex", "smoker", "family_history"]
+    assert named.split(", ") == ["age", "sex", "smoking", "family history"]
