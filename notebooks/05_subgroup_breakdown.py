@@ -343,8 +343,8 @@ def trailing(model, metric, behind):
 
 def none_trailing(model):
     text = (
-        f"Under {words.named(model)}, no named group is shown to have more missed cancers or "
-        "false alarms than the rest."
+        f"On this cohort, no group by {words.names(groups, most=4)} is shown to fare worse under "
+        f"{words.named(model)}."
     )
     sizes = rates.where(model=model, metric=RATES[0]).without(attribute="all")
     small = sizes.filter(lambda e: e["group"] != NOT_RECORDED and e.n_patients < enough_patients)

@@ -6,7 +6,9 @@ public: true
 papers: true
 share_images: true
 backbones: [resnet18.a1_in1k]
-draws: 1 # to be quick; a real study rests on several draws of the folds
+# To be quick. A real study rests on several draws of the folds, and on more resamples and photos.
+draws: 1
+resamples: 2000
 
 names:
   bleeds: bleeding
@@ -75,14 +77,20 @@ notebooks:
   01_data_profile:
   02_feature_randomization:
     backbone: resnet18.a1_in1k
+    seeds: 3
     groups: {habits: [smoker, family_history]}
   03_fusion_vs_image: {pilot_draws: 4}
   04_missingness_sweep: {pilot_draws: 2, masks: 2, shuffles: 2}
   05_subgroup_breakdown:
   06_rebalancing:
   07_cost_aware_training: {backbone: resnet18.a1_in1k, baselines: [], seeds: 2, within: [clinic]}
-  08_robustness_saliency: {backbones: [resnet18.a1_in1k], degraded_per_cell: 15, maps_per_cell: 8}
+  08_robustness_saliency:
+    backbones: [resnet18.a1_in1k]
+    steps: {brightness: [1.0, 0.3], blur: [0.0, 2.0, 4.0], corners: [0.0, 0.3]}
+    degraded_per_cell: 8
+    most_occluded: 8
+    maps_per_cell: 8
   09_external_test:
-  10_model_dependence:
+  10_model_dependence: {most_photos: 100}
   11_failure_search:
   12_model_comparison:

@@ -21,7 +21,6 @@ names:
   hurt: pain
   changed: recent change
   bleed: bleeding
-  elevation: raised surface
   smoke: smoking
   drink: drinking
   background_father: father's ancestry

@@ -72,6 +72,10 @@ def conditions(text: str) -> str:
     )
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def sentences(text: str) -> str:
     """With a capital wherever a name such as "the photo model" opens a sentence."""
     return re.sub(r"(^|[.?] )the ", r"\1The ", text)

@@ -104,7 +104,7 @@ def card(rule: Estimates, unit: str) -> pd.DataFrame:
 def state(page: Page, rule: Estimates, judged: list[str], place: str, cohort: Cohort) -> None:
     """Give the `judged` models' verdicts as findings, and pass every model's to the summary."""
     title = cohort.study.spec.title
-    where = place if title == page.spec.title else f"the external test ({title})"
+    where = f"on {place}" if title == page.spec.title else f"at a second site ({title})"
     for model, own in rule.split("model").items():
         outcome = overall(own["verdict"])
         page.step.note("judgements", {"model": model, "place": place, "verdict": outcome})
@@ -115,7 +115,7 @@ def state(page: Page, rule: Estimates, judged: list[str], place: str, cohort: Co
     parts = ["everyone", *(f"{words.named(name)} on its own" for name in page.spec.release.cancers)]
     if attributes := covered(page, cohort):
         parts.append(f"each group of {words.names(attributes)}")
-    scope = f"On {where}, the release rule covers {words.series(parts)}."
+    scope = f"{words.capital(where)}, the release rule covers {words.series(parts)}."
     if spared := [name for name in cohort.subgroups if name not in attributes]:
         scope += f" It does not cover {words.names(spared)}."
     page.say(scope)
@@ -124,13 +124,13 @@ def state(page: Page, rule: Estimates, judged: list[str], place: str, cohort: Co
 
 def _verdict_in_words(model: str, rates: Estimates, where: str) -> str:
     if failed := rates.where(verdict="fails"):
-        return f"{model} is not ready for release. On {where} it {_shortfalls(failed)}"
+        return f"{model} is not ready for release. {words.capital(where)} it {_shortfalls(failed)}"
     if not (unsettled := rates.where(verdict="inconclusive")):
         return (
-            f"{model} meets the release rule on {where}. It reaches the minimums in every group "
+            f"{model} meets the release rule {where}. It reaches the minimums in every group "
             "that the rule covers."
         )
-    text = f"On {where}, {model} is not yet shown to be ready. No group fails, but "
+    text = f"{words.capital(where)}, {model} is not yet shown to be ready. No group fails, but "
     if any(r["verdict"] != verdict(r, r["minimum"]) for r in rates.where(attribute="all")):
         return f"{text}it gave no answer for some images."
     # The group with the fewest patients is the furthest from a verdict.
@@ -157,7 +157,8 @@ def _shortfalls(failed: Estimates) -> str:
         elif rate["group"] != "all":
             lesions += worded(rate, " for {who}")
         deed = "finds" if rate["metric"] == SENSITIVITY else "clears"
-        clauses.append(f"{deed} {rate:.0%} of {lesions}")
+        said = bool(clauses) and rate["metric"] == quoted[0]["metric"]
+        clauses.append(f"{rate:.0%} of {lesions}" if said else f"{deed} {rate:.0%} of {lesions}")
     minimums = dict.fromkeys(words.setting(rate["minimum"]) for rate in quoted)
     text = f"{' and '.join(clauses)}, below the {' and '.join(minimums)} required."
     named = {worded(rate, "{who}") for rate in quoted}
