@@ -63,7 +63,7 @@ def close_to(value):
 def short(workspace):
     """A short run, and the tables that it saved."""
     variables = execute(workspace)
-    names = (path.stem for path in (variables["page"].step.shared / "tables").iterdir())
+    names = (path.stem for path in (variables["page"].step.shared / "tables").glob("*.csv"))
     return variables | {"tables": {name: saved(variables, name) for name in names}}
 
 
