@@ -141,12 +141,15 @@ if len(flagged["group"]) > 1:
 found_overall = by_group.one(model=audited, group="all", metric="cancer_sensitivity")
 if found_overall.defined:
     text = (
-        f"{its_name} misses about {100 - 100 * found_overall.value:.0f} of every 100 cancers "
-        f"here. It finds {found_overall:.0%}"
+        f"{its_name} misses {words.in_100(1 - found_overall.value)} of every 100 cancers here. It "
+        f"finds {found_overall:.0%}"
     )
-    if len(each_cancer := flagged.where(model=audited).largest()) > 1:
-        hardest = each_cancer.items[-1]
-        text += f", and is weakest on {words.named(hardest['group'])}, with {hardest:.0%}"
+    each_cancer = flagged.where(model=audited).largest()
+    if (
+        len(each_cancer) > 1
+        and (lowest := each_cancer.items[-1]).value < found_overall.value - 0.02
+    ):
+        text += f"; its lowest figure is {lowest:.0%}, for {words.named(lowest['group'])}"
     page.finding(f"{text}.", "subgroups", lead=True)
 
 # %% [markdown]
@@ -157,7 +160,7 @@ if found_overall.defined:
 page.save(clearing := recap.specificities(cohort, predictions[audited]), "specificity")
 if (cleared_overall := clearing.items[0]).defined:
     page.finding(
-        f"{its_name} raises a false alarm on about {100 - 100 * cleared_overall.value:.0f} of "
+        f"{its_name} raises a false alarm on {words.in_100(1 - cleared_overall.value)} of "
         "every 100 other lesions. "
         f"Its specificity is {recap.specificity(cohort, predictions[audited])}.",
         lead=True,
@@ -341,33 +344,50 @@ def trailing(model, metric, behind):
     return text, -worst.value
 
 
-def none_trailing(model):
+def none_trailing(models):
     text = (
-        f"On this cohort, no group by {words.names(groups, most=4)} is shown to fare worse under "
-        f"{words.named(model)}."
+        f"On this cohort, no group by {words.names(groups, most=4)} is shown to trail the others "
+        f"under {words.names(models)}."
     )
-    sizes = rates.where(model=model, metric=RATES[0]).without(attribute="all")
+    if rule.where(model=models, verdict="fails"):
+        text += " A group can fall short of the release rule without trailing."
+    sizes = rates.where(model=models, metric=RATES[0]).without(attribute="all")
     small = sizes.filter(lambda e: e["group"] != NOT_RECORDED and e.n_patients < enough_patients)
     if small:
         return (
-            f"{text} That says little of {words.series(small['who'], most=4)}, with under "
+            f"{text} Little can be said of {words.series(small['who'], most=4)}, with under "
             f"{enough_patients} {cohort.unit} who have a cancer."
         )
     return f"{text} All groups were tested together, so a small gap could be missed."
 
 
 # %%
-for model, own in judged_gaps.where(model=judged).split("model").items():
-    lower = own.where(verdict="lower")
-    for metric, behind in lower.where(metric=RATES).split("metric").items():
+lower = judged_gaps.where(model=judged, verdict="lower")
+for model, own in lower.split("model").items():
+    in_calls = own.where(metric=RATES)
+    for metric, behind in in_calls.split("metric").items():
         text, harm = trailing(model, metric, behind)
         # A missed cancer matters more than a false alarm, and so is told first.
         weight = 1 if metric == RATES[0] else 0.25
         page.finding(text, "gaps", answers="fails", harm=weight * harm)
-    if not lower.where(metric=RATES):
-        page.finding(none_trailing(model), "gaps", answers="fails")
-    for who, behind in lower.without(metric=RATES).split("who").items():
-        page.say(f"For {who}, {words.named(model)} trails in {behind.listed('{metric}')}.")
+    for who, behind in own.without(metric=RATES).split("who").items():
+        worst = min(behind, key=float)
+        text = f"{words.named(model)} does worse for {who} in {behind.listed('{metric}')}."
+        if who in in_calls["who"]:
+            page.say(text)
+        else:
+            text += f" The widest gap to the other groups is {words.per_100(worst)} points."
+            page.finding(text, "gaps", answers="fails", harm=-0.25 * worst.value)
+
+# %%
+compared_models = judged_gaps.where(model=judged).filter(lambda gap: gap.defined)["model"]
+if even := [model for model in compared_models if model not in lower["model"]]:
+    page.finding(none_trailing(even), "gaps", answers="fails")
+elif not compared_models and len(groups.columns):
+    page.finding(
+        "No groups can be compared: they are too small, or all patients are in one.",
+        answers="fails",
+    )
 
 # %%
 SENSITIVITIES = ["cancer_sensitivity", "matched_sensitivity", "adjusted_sensitivity"]
@@ -545,8 +565,7 @@ if can_set_threshold:
     page.table(point.wide("who"), f"One threshold for all, near {thresholds.median():.3g}.")
     page.finding(
         f"Set to find {words.setting(target_sensitivity)} of cancers, {its_name} would send on "
-        "about "
-        f"{100 - 100 * cleared.one().value:.0f} of every 100 other lesions. It then finds "
+        f"{words.in_100(1 - cleared.one().value)} of every 100 other lesions. It then finds "
         f"{found.one():.0%} of cancers. At a "
         f"prevalence of {words.setting(prevalence)}, and with other lesions like these, "
         f"{precision.one():.0%} of its referrals would be cancer."

@@ -224,8 +224,11 @@ page.table(
 # %%
 by_place = flagged.filter(lambda share: share["model"] == audited and share.defined).split("cohort")
 if "external" in by_place and (worst := min(by_place["external"], key=float)).value < 1:
-    claim = f"At {site}, {model} misses {words.named(worst['group'])} most."
-    text = f"{claim} It flags {worst:.0%} of those as any cancer"
+    cancer = words.named(worst["group"])
+    others = [share for share in by_place["external"] if share is not worst]
+    stands_out = others and all((worst - other).against(0) == "lower" for other in others)
+    claim = f"misses {cancer} most" if stands_out else f"misses some cases of {cancer}"
+    text = f"At {site}, {model} {claim}. It flags {worst:.0%} of those as any cancer"
     before = [share for share in by_place.get(LIKE, []) if share["group"] == worst["group"]]
     page.finding(
         f"{text}, against {before[0]:.0%} at home with the same fields." if before else f"{text}.",

@@ -198,7 +198,7 @@ falls = named.where(verdict="depends", metric=RATES).verdicts().where(verdict="l
 
 def doing(item):
     """The change, to open a sentence."""
-    return item["what"][0].upper() + item["what"][1:]
+    return words.capital(item["what"])
 
 
 def consequence(item, most=False):

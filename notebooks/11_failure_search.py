@@ -53,7 +53,10 @@ if "photos" in cohort.supports and photo_clusters and has_features:
     clusters = conditions.look_alikes(image_features(cohort), photo_clusters, page.spec.seed)
 searched = conditions.of(cohort, clusters)
 if searched.columns.empty:
-    page.say("There is nothing to search. Give subgroups (--by), fields (--fields) or photos.")
+    page.say(
+        "There is nothing to search. That needs photos, or subgroups (--by) or fields (--fields) "
+        "that are large enough to show."
+    )
 else:
     page.say(f"The search combines {words.count(searched.shape[1], 'conditions')}.")
 
@@ -89,7 +92,7 @@ RATES = {"cancer_sensitivity": "cancers found", "cancer_specificity": "other les
 for model, of_model in shown.where(model=judged).split("model").items():
     lines = [
         {
-            "slice": words.conditions(item["slice"]),
+            "slice": words.conditions(item["conditions"]),
             "rate": RATES[item["metric"]],
             cohort.unit: item.counted,
             "observed": words.share(item["observed"]),
@@ -119,7 +122,7 @@ def in_words(item):
     if item.withheld:
         return f"{model} {fault} in a group that cannot be shown without giving patients away."
     return (
-        f"{model} {fault} in one group: {words.conditions(item['slice'])}. In those "
+        f"{model} {fault} in one group: {words.conditions(item['conditions'])}. In those "
         f"{item.counted} {cohort.unit} it "
         f"{rate.format(item)}, against {words.share(item['overall'])} "
         f"overall.{CASE_MIX.get(item['case_mix'], '')}"
@@ -149,7 +152,7 @@ for model in judged:
 
 # %%
 if drawn := shown.where(model=judged[0], verdict="worse").filter(lambda item: item.defined):
-    lines = drawn.assign(group_name=lambda item: words.conditions(item["slice"]))
+    lines = drawn.assign(group_name=lambda item: words.conditions(item["conditions"]))
     named = lines.assign(
         line=lambda item: f"{textwrap.fill(item['group_name'], 45)}\n({RATES[item['metric']]})"
     )

@@ -14,7 +14,7 @@ from importlib.metadata import version
 
 import pandas as pd
 
-from lesion_audit import Page, guard_fields, recap, release, words
+from lesion_audit import Page, guard_fields, recap, release, thresholds_of, words
 
 # %% tags=["parameters"]
 study = "demo"
@@ -46,10 +46,12 @@ for model in dict.fromkeys(note["model"] for note in page.notes("release")):
 # %%
 UNANSWERED = {
     "May it be released?": "No page of this study applies the release rule.",
-    "What does it depend on?": "No page of this study tests that. It takes the model itself.",
+    "What does it depend on?": "No page of this study tests that. That needs the model itself.",
     "Whom does it fail?": "No page of this study compares groups of patients.",
 }
-first_screen = [on_release, recap.answers(page, "depends")[:3], recap.answers(page, "fails")[:3]]
+subjects = list(dict.fromkeys(note["model"] for note in page.notes("release")))
+most = 2 + max(len(subjects), 1)
+first_screen = [on_release, *(recap.answers(page, about)[:most] for about in ("depends", "fails"))]
 for (question, otherwise), findings in zip(UNANSWERED.items(), first_screen, strict=True):
     recap.answer(question, findings or [{"text": otherwise}])
 
@@ -155,7 +157,9 @@ if spec.predictions or spec.trained or kinds:
     )
 
 # %%
-size = f"{len(rows):,} images of {rows['patient_id'].nunique():,} {cohort.unit}"
+size = words.count(len(rows), "images")
+if cohort.unit != "cases":
+    size += f" of {words.count(rows['patient_id'].nunique(), cohort.unit)}"
 READS = {
     "image": "reads the photo alone",
     "kernel": "reads the photo alone",
@@ -163,8 +167,8 @@ READS = {
     "fusion": "reads the photo and the record, blanks included",
     "guarded_fusion": "takes evidence from answers in the record but none from blanks",
 }
-subjects = [note["model"] for note in page.notes("release")] or [audited]
-opening = f"An audit of {words.names(dict.fromkeys(subjects))} on {size}" if audited else size
+audited_names = words.names(subjects or [audited])
+opening = f"An audit of {audited_names} on {size}" if audited else size
 cast = [
     f"{words.named(m)} {READS[m]}."
     for m in dict.fromkeys([audited, "fusion"])
@@ -216,8 +220,16 @@ if "tested" in made:
         methods.append(f"Its backbones were {made['backbones']}.")
     methods.append(f"Its predictions were {made['tested'][0].lower()}{made['tested'][1:]}")
 elif audited:
+    methods.append(f"We audited {audited_names} as supplied, without any refitting.")
+for line in thresholds_of(cohort).itertuples():
+    how = (
+        ""
+        if line.chosen in ("given", "by default")
+        else f", set on the other patients {line.chosen}"
+    )
     methods.append(
-        f"We audited {words.names(dict.fromkeys(subjects))} as supplied, and fitted no part of it."
+        f"{words.named(line.model)} called a cancer from a score of "
+        f"{'about ' if how else ''}{line.threshold:.3g}{how}."
     )
 if len(cohort.subgroups.columns):
     methods.append(f"We broke results down by {words.names(cohort.subgroups)}.")

@@ -23,20 +23,26 @@ METRIC_NAMES = {
     "ece": "calibration error",
     "cancer_precision": "positive predictive value",
 }
-# The open page's names, as Matplotlib has one style: those of its study, then of the user's models.
+# The open page's names, as Matplotlib has one style: for sentences, and for tables and axes.
 _names: dict[str, str] = {}
-_models: dict[str, str] = {}
+_labels: dict[str, str] = {}
 
 
-def use_names(names: Mapping[str, str], models: Mapping[str, str]) -> None:
-    for held, given in [(_names, names), (_models, models)]:
-        held.clear()
-        held.update(given)
+def use_names(
+    names: Mapping[str, str], models: Mapping[str, str], values: Iterable[str] = ()
+) -> None:
+    """`values` are the cohort's own, which a table must not take for a code spelled alike."""
+    _names.clear()
+    _names.update({**models, **names})
+    _labels.clear()
+    _labels.update({code: name.removeprefix("the ") for code, name in names.items()})
+    for value in values:
+        _labels.pop(value, None)
 
 
 def named(code: object) -> str:
     """A model, field, block, attribute or class, as a sentence calls it."""
-    return _names.get(str(code)) or _models.get(str(code), str(code))
+    return _names.get(str(code), str(code))
 
 
 def names(codes: Iterable[object], empty: str = "none", most: int = 12) -> str:
@@ -47,7 +53,7 @@ def label(text: Any) -> Any:
     """As a table or an axis calls it. A number is left alone, as it may be a count."""
     if not isinstance(text, str) or re.fullmatch(r"[-−\d.,]+", text):
         return text
-    return _names[text].removeprefix("the ") if text in _names else text
+    return _labels.get(text, text)
 
 
 def who(attribute: str, group: str) -> str:
@@ -58,8 +64,8 @@ def who(attribute: str, group: str) -> str:
     return _names.get(f"{attribute} {group}") or f"{label(attribute)} {group}"
 
 
-def conditions(text: str) -> str:
-    """A slice of patients, such as "itch = no and age ≥ 70", by its display names."""
+def conditions(parts: Iterable[str]) -> str:
+    """A slice of patients, such as ["itch = no", "age ≥ 70"], by its display names."""
 
     def condition(match: re.Match[str]) -> str:
         name, sign, value = match.groups()
@@ -67,9 +73,7 @@ def conditions(text: str) -> str:
         shapes = {"=": "{} ({})", "<": "{} under {}", "≥": "{} {} or more", "is": "{} {}"}
         return group or shapes[sign].format(label(name), value)
 
-    return " and ".join(
-        re.sub(r"^(.+?) (=|<|≥|is) (.+)$", condition, part) for part in text.split(" and ")
-    )
+    return " and ".join(re.sub(r"^(.+?) (=|<|≥|is) (.+)$", condition, part) for part in parts)
 
 
 def capital(text: str) -> str:
@@ -101,10 +105,10 @@ def share(value: float) -> str:
 
 def per_100(difference: Any) -> str:
     """An estimate times 100, such as "11 (9 to 14)", with signs only if it may lie either way."""
-    one_sided = difference.low >= 0 or difference.high <= 0
+    one_sided = difference.against(0) != "inconclusive"
     sign = -1 if one_sided and difference.value < 0 else 1
     nearest = min(abs(difference.low), abs(difference.high))
-    digits = 1 if abs(difference.value) < 0.03 or (one_sided and nearest < 0.005) else 0
+    digits = 1 if abs(difference.value) < 0.03 or 0 < nearest < 0.005 else 0
     value, *limits = (
         number(100 * sign * each, f"{'' if one_sided else '+'}.{digits}f")
         for each in (difference.value, difference.low, difference.high)
@@ -113,6 +117,13 @@ def per_100(difference: Any) -> str:
         return format(difference)
     span = "no interval" if isnan(difference.low) else " to ".join(limits[::sign])
     return f"{value} ({span})"
+
+
+def in_100(rate: float) -> str:
+    """A share as a count of every 100, which rounding makes neither none nor all."""
+    if rate in (0, 1):
+        return f"{100 * rate:.0f}"
+    return "under 1" if rate < 0.005 else "over 99" if rate >= 0.995 else f"about {100 * rate:.0f}"
 
 
 def setting(value: float) -> str:

@@ -15,9 +15,16 @@ from lesion_audit.base import words
 from lesion_audit.data.table_files import write_csv
 
 DPI = 300
-# pdflatex knows none of these. A row that opens with a bracket is read as the last one's option.
+# pdflatex knows none of these. A bracket or star that opens a row would be the last row's option.
 LATEX = {"−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$", "<": "$<$", ">": "$>$", "|": "$|$"}
-LATEX |= {"[": "{[}", "]": "{]}", "\N{WORD JOINER}": "", "\\": r"\textbackslash{}"}
+LATEX |= {
+    "≠": r"$\neq$",
+    "*": "{*}",
+    "[": "{[}",
+    "]": "{]}",
+    "\N{WORD JOINER}": "",
+    "\\": r"\textbackslash{}",
+}
 LATEX |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}"} | {c: f"\\{c}" for c in "&%$#_{}"}
 
 
@@ -58,7 +65,7 @@ def _with_names(drawn: Figure | Axes) -> Any:
 
 
 def save_table(shown: pd.DataFrame, caption: str, stem: Path) -> None:
-    """A table of text, as CSV and as LaTeX for the booktabs package."""
+    """A table of text, as CSV and as LaTeX for the booktabs and adjustbox packages."""
     write_csv(shown, Path(f"{stem}.csv"))
     escapes = str.maketrans(LATEX)
     head, *body = (
@@ -66,6 +73,7 @@ def save_table(shown: pd.DataFrame, caption: str, stem: Path) -> None:
         for row in [shown.columns, *shown.to_numpy()]
     )
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption.translate(escapes)}}}"]
+    lines.append(r"\begin{adjustbox}{max width=\linewidth}")
     lines += [rf"\begin{{tabular}}{{{'l' * shown.shape[1]}}}", r"\toprule", head, r"\midrule"]
-    lines += [*body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+    lines += [*body, r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table}", ""]
     Path(f"{stem}.tex").write_text("\n".join(lines), "utf-8", newline="\n")

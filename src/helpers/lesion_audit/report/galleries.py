@@ -92,7 +92,8 @@ def mistakes(
             for item in (item for item in found if item["model"] == model):
                 kind = "misses" if item["metric"] == "cancer_sensitivity" else "false alarms"
                 title = (
-                    f"{model}: {kind} where {words.conditions(item['slice'])} ({item['verdict']})"
+                    f"{model}: {kind} where {words.conditions(item['conditions'])} "
+                    f"({item['verdict']})"
                 )
                 yield title, errors[errors.isin(item["rows"])], [model]
 

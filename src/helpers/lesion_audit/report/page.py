@@ -89,7 +89,7 @@ class Page:
         cohort = with_trained(load_cohort(self.study))
         if self._run and self._run["inputs"] != cohort.inputs_digest:
             raise AuditError("The study file or the data changed during the run. Run it again.")
-        names.use(self.spec, cohort.imported["model"].unique())
+        names.use(self.spec, cohort)
         return self._as_published(cohort)
 
     @cached_property

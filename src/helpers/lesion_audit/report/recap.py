@@ -83,7 +83,7 @@ def extremes(found: Estimates, template: str) -> str:
     """The range of some estimates, for a figure's alt text."""
     ranked = [worded(item, template) for item in found.largest()]
     if len(ranked) < 2:
-        return words.series(ranked, "undefined")
+        return words.series(ranked, "too few cases to say")
     return f"from {ranked[-1]} up to {ranked[0]}"
 
 

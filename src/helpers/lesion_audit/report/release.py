@@ -130,9 +130,16 @@ def _verdict_in_words(model: str, rates: Estimates, where: str) -> str:
             f"{model} meets the release rule {where}. It reaches the minimums in every group "
             "that the rule covers."
         )
-    text = f"{words.capital(where)}, {model} is not yet shown to be ready. No group fails, but "
+    text = (
+        f"{words.capital(where)}, {model} is not yet shown to be ready. No group is shown to "
+        "fail, but "
+    )
     if any(r["verdict"] != verdict(r, r["minimum"]) for r in rates.where(attribute="all")):
         return f"{text}it gave no answer for some images."
+    if any(rate.withheld for rate in unsettled):
+        return (
+            f"{text}some results are withheld for privacy. The study's owner has the full verdict."
+        )
     # The group with the fewest patients is the furthest from a verdict.
     fewest_first = dict.fromkeys(
         worded(r, "{who}") for r in sorted(unsettled, key=lambda r: r.n_patients)
@@ -149,13 +156,15 @@ def _shortfalls(failed: Estimates) -> str:
     quoted = [*everyone, *(rate for rate in worst_first if rate not in everyone)][
         : len(everyone) + 1
     ]
-    clauses = []
+    clauses: list[str] = []
     for rate in quoted:
         lesions = "cancers" if rate["metric"] == SENSITIVITY else "other lesions"
         if rate["attribute"] == CANCER:
             lesions = worded(rate, "{who} cases")
         elif rate["group"] != "all":
             lesions += worded(rate, " for {who}")
+        elif len(quoted) > 1:
+            lesions = f"all {lesions}"
         deed = "finds" if rate["metric"] == SENSITIVITY else "clears"
         said = bool(clauses) and rate["metric"] == quoted[0]["metric"]
         clauses.append(f"{rate:.0%} of {lesions}" if said else f"{deed} {rate:.0%} of {lesions}")

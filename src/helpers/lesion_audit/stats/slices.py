@@ -53,6 +53,7 @@ def search(
                 keys = {
                     "model": model,
                     "slice": " and ".join(conditions.columns[list(found.members)]),
+                    "conditions": list(conditions.columns[list(found.members)]),
                     "metric": metric,
                     "observed": float(1 - wrong[inside].mean()),
                     "overall": float(1 - wrong.mean()),
@@ -140,6 +141,11 @@ def shareable(
         if published.admit(item["rows"], scored, essential=item["verdict"] == "worse"):
             items.append(item)
         elif item["verdict"] == "worse":
-            blank = {"slice": WITHHELD, "observed": np.nan, "case_mix": WITHHELD}
+            blank = {
+                "slice": WITHHELD,
+                "conditions": [WITHHELD],
+                "observed": np.nan,
+                "case_mix": WITHHELD,
+            }
             items.append(Estimate(np.nan, item.draws, withheld=True, keys={**item.keys, **blank}))
     return replace(found, items=items)

@@ -1,0 +1,59 @@
+"""Names and numbers as they read on a page."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import run
+
+from lesion_audit.base import words
+from lesion_audit.data.study import load_study
+from lesion_audit.load import load_cohort
+from lesion_audit.report import names, show
+from lesion_audit.stats.estimate import Estimate
+
+
+@pytest.fixture(autouse=True)
+def no_names():
+    words.use_names({}, {})
+    yield
+    words.use_names({}, {})
+
+
+@pytest.mark.parametrize(
+    ("value", "limits", "text"),
+    [
+        (-0.11, (-0.14, -0.09), "11 (9 to 14)"),
+        (-0.04, (-0.09, 0), "−4 (−9 to +0)"),
+        (0.2, (-0.003, 0.4), "+20.0 (−0.3 to +40.0)"),
+    ],
+)
+def test_a_difference_loses_its_sign_only_where_that_is_shown(value, limits, text):
+    assert words.per_100(replace(Estimate(value, np.zeros(9)), bounds=limits)) == text
+
+
+def test_a_value_that_holds_the_word_and_stays_whole():
+    assert words.conditions(["site = head and neck", "age ≥ 70"]) == (
+        "site (head and neck) and age 70 or more"
+    )
+
+
+def test_a_value_spelled_like_a_class_keeps_its_own_meaning(tmp_path, small):
+    study = small(cohort={"photos": None}, names={"male": "malignant", "nevus": "mole"})
+    cohort = load_cohort(load_study(str(study), tmp_path))
+    names.use(cohort.study.spec, cohort)
+    shown = show.as_text(pd.DataFrame({"sex": ["male"], "class": ["nevus"]}))
+    assert list(shown.iloc[0]) == ["male", "mole"]
+
+
+def test_a_group_that_trails_only_in_naming_its_cancers_is_on_the_front_page(tmp_path):
+    label = np.tile(["mel", "bcc", "nv"], 200)
+    tone = np.repeat(["light", "dark"], 300)
+    swapped = pd.Series(label).replace({"mel": "bcc", "bcc": "mel"})
+    table = pd.DataFrame({"dx": label, "tone": tone, "call": swapped.where(tone == "dark", label)})
+    table.to_csv(tmp_path / "p.csv", index=False)
+    command = "audit p.csv --label dx --malignant mel,bcc --predicted call --by tone"
+    assert run(tmp_path, *command.split()) == 0
+    page = (tmp_path / "reports/p/index.html").read_text("utf-8")
+    assert "does worse for tone dark in accuracy" in page and "no group by" not in page
