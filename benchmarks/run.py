@@ -17,6 +17,7 @@ import bench_intervals
 import bench_photos
 import bench_search
 import bench_study
+import bench_tuning
 
 PARTS = {
     "intervals": bench_intervals.rows,
@@ -24,6 +25,7 @@ PARTS = {
     "features": bench_photos.rows,
     "search": bench_search.rows,
     "dependence": bench_dependence.rows,
+    "tuning": bench_tuning.rows,
 }
 SIMULATIONS = {
     "coverage": bench_coverage.main,

@@ -53,6 +53,7 @@ batch: kinds.Count = 64
 bins: kinds.Count = 5  # for each numeric field
 groups: dict[str, kinds.Some[kinds.Field]] = {}  # fields that stand in for one another
 only_arms: list[str] = []  # all of them, if empty
+only_controls: list[str] = []  # the classes to plant a field for; likewise
 margin: kinds.Share = 0.01  # an AUROC change within this is negligible
 most_missing: kinds.Fraction = 0.2  # a field blank or unknown more often than this is reviewed
 strongest_proxy: kinds.Fraction = 0.3  # so is one this closely tied to a subgroup (Cramér's V)
@@ -139,7 +140,13 @@ def swapped(column, rng):
 # other arm, where it would mask the real fields.
 
 # %%
-controls = {f"planted for {target}": target for target in sorted(set(cohort.rows["label"]))}
+targets = sorted(set(cohort.rows["label"]))
+if strays := [target for target in only_controls if target not in targets]:
+    raise AuditError(
+        f"only_controls names {words.series(strays)}. The classes are "
+        f"{words.series(targets, most=99)}."
+    )
+controls = {f"planted for {target}": target for target in only_controls or targets}
 
 
 def planted(target, rng):
@@ -356,12 +363,13 @@ unseen = [target for target in missed if target not in weak]
 reasons = {
     "the head gains under 80% of what logistic fusion gains": weak,
     "even the planted field's effect is too small or uncertain to show": unseen,
+    "no field was planted": [target for target in targets if target not in controls.values()],
 }
 sentences = [
-    f"The test catches a planted field for {len(caught[main])} of {len(controls)} classes."
+    f"The test is shown to catch a planted field for {len(caught[main])} of {len(targets)} classes."
 ]
-if missed:
-    sentences.append(f"So it cannot show that a field is useless for {words.names(missed)}.")
+if blind := [target for target in targets if target not in caught[main]]:
+    sentences.append(f"So it cannot show that a field is useless for {words.names(blind)}.")
 page.finding(" ".join(sentences))
 for why, some in reasons.items():
     if some:
@@ -372,8 +380,8 @@ for why, some in reasons.items():
 #
 # An effect is **negligible** if its interval lies within the margin, its class has 30 patients or
 # more, and its class's control was caught. Otherwise it **helps** or **harms** if the interval
-# excludes zero. The rest are **not testable** where the control was missed, and **inconclusive**
-# where it was caught.
+# excludes zero. The rest are **inconclusive** where the control was caught, and **not testable**
+# where it was not.
 
 # %%
 cases = cohort.rows[splits[main] >= 0].groupby("label", observed=True)["patient_id"].nunique()
@@ -520,9 +528,9 @@ if len(fields_tested) > 1:
 #
 # A published change **holds** if our interval excludes zero on the same side and reaches the
 # published size, allowing for its rounding. Otherwise it is **not testable** if it is larger than
-# the whole record's effect on that class here, or if the class's control was missed. It is **not
-# reproduced** if our interval misses it, and a claim of no change holds only if ours is negligible.
-# These intervals are uncorrected, since each claim was made in advance.
+# the whole record's effect on that class here, or if the class's control was not caught. It is
+# **not reproduced** if our interval misses it, and a claim of no change holds only if ours is
+# negligible. These intervals are uncorrected, since each claim was made in advance.
 
 # %%
 ROUNDING = 0.005

@@ -453,20 +453,27 @@ if ablation:
 
 # %%
 def what_became_of_the_gap():
-    before = tone_gaps.one(view="all photos", model=plain, metric="cancer_sensitivity").value
+    found = tone_gaps.where(view="all photos", metric="cancer_sensitivity")
+    before, after = found.one(model=plain).value, found.one(model="caen")
     ahead, behind = (lightest, darkest) if before < 0 else (darkest, lightest)
-    fell, rose = (
-        moves.one(tone=t).against(0) == w for t, w in [(ahead, "lower"), (behind, "higher")]
-    )
-    change = moves.one(tone="gap")
-    if change.against(0) == "inconclusive":
+    if moves.one(tone="gap").against(0) == "inconclusive":
         return f"is not shown to change the gap between {dark} and {light}"
-    if abs(before + change.value) > abs(before):
+    if before * after.value > before**2:
         return f"widened the gap between {dark} and {light}"
-    ways = {f"doing better on {words.who('tone', behind)}": rose}
-    ways[f"doing worse on {words.who('tone', ahead)}"] = fell
-    how = words.series(compress(ways, ways.values()), "")
-    done = "closed" if abs(before + change.value) < abs(before) / 4 else "narrowed"
+    if after.against(0) == "inconclusive":
+        done = "closed" if abs(after.value) < abs(before) / 4 else "narrowed"
+        done = "shifted" if abs(after.value) > abs(before) else done
+    else:
+        done = "reversed" if before * after.value < 0 else "narrowed"
+    ways = {"better": (behind, "higher"), "worse": (ahead, "lower")}
+    how = words.series(
+        (
+            f"doing {way} on {words.who('tone', group)}"
+            for way, (group, verdict) in ways.items()
+            if moves.one(tone=group).against(0) == verdict
+        ),
+        "",
+    )
     return f"{done} the gap by {how}" if how else f"{done} the gap between {dark} and {light}"
 
 

@@ -22,3 +22,4 @@ limits:
 notebooks:
   07_cost_aware_training: {tuned_blocks: 5, seeds: 1, rest_on_first_fold: true}
   08_robustness_saliency: {tuned_blocks: 5, backbones: [efficientnet_b0.ra_in1k]}
+  05_subgroup_breakdown:

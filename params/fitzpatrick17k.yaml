@@ -61,8 +61,9 @@ cohort:
 
 notebooks:
   01_data_profile:
-  07_cost_aware_training: {second_tone: second tone, within: [atlas]}
-  08_robustness_saliency:
+  07_cost_aware_training:
+    {second_tone: second tone, within: [atlas], tuned_study: fitzpatrick17k-finetune}
+  08_robustness_saliency: {tuned_study: fitzpatrick17k-finetune}
   05_subgroup_breakdown: {crossings: [[tone, atlas]]}
   10_model_dependence:
   11_failure_search:

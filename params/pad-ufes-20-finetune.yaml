@@ -13,3 +13,4 @@ notebooks:
     tuned_rate: 4e-4 # the best of 1e-4, 4e-4 and 1e-3 on the validation rows
     seeds: 3
     only_arms: [cancer_history, background_father]
+    only_controls: [SCC] # the class of their main claim

@@ -107,6 +107,7 @@ notebooks:
   01_data_profile:
   02_feature_randomization:
     backbone: vit_small_patch16_224.augreg_in21k_ft_in1k
+    tuned_study: pad-ufes-20-finetune
     groups:
       ancestry and skin type: [background_father, background_mother, fitspatrick]
       water and sewage: [has_piped_water, has_sewage_system]

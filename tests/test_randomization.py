@@ -100,6 +100,14 @@ def test_a_blunt_head_misses_its_controls_and_calls_nothing_negligible(workspace
     assert len(effects.query("arm != 'all_random'")) == 8
 
 
+def test_nothing_is_negligible_for_a_class_without_a_control(workspace):
+    one = execute(workspace, protocols=["patients"], only_controls=["carcinoma"])
+    effects = saved(one, "randomization_effects")
+    assert pick(effects, arm="bleeds", class_="carcinoma")["verdict"] == "helps"
+    others = select(effects, arm="coin", class_=["keratosis", "melanoma", "nevus"])
+    assert set(others["verdict"]) == {"not testable"}
+
+
 def test_a_planted_field_marks_its_class_and_enters_no_other_arm(short):
     labels, fields, slot = short["cohort"].rows["label"], short["cohort"].fields, short["NOISE"]
     for (arm, _), record in short["records"].items():
