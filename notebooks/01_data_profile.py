@@ -660,7 +660,7 @@ if in_photos := readable.where(verdict="shortcut").largest():
     predicts = with_label[clearest["signal"], clearest["column"]]
     text = (
         f"The photos reveal {clue_name(clearest)}, which goes with the diagnosis. Even with the "
-        f"lesion covered, it can be read with an AUROC of {clearest:.2f}, where 0.5 is chance. A "
+        f"lesion covered, they tell it with an AUROC of {clearest:.2f}, where 0.5 is chance. A "
         "model can learn it as a shortcut."
     )
     hidden = clearest["column"] not in cohort.fields  # a model may be given a field in any case

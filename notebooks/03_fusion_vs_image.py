@@ -157,6 +157,7 @@ if compared:
         figure="fusion",
         lead=True,
     )
+    page.say("The first of those intervals is the plain one, so it is narrower than the table's.")
 
 # %% [markdown] tags=["section-needs-photos", "section-needs-fields"]
 # ## How much of it is a shortcut?

@@ -368,9 +368,9 @@ if sunk := over_floor.where(verdict="lower"):
     deepest = min(sunk, key=float)
     page.finding(
         f"With fields missing, the photo alone can beat {words.names(sunk['model'])}. At worst, "
-        "with "
-        f"{deepest['hidden']:.0%} of fields hidden, the balanced accuracy of "
-        f"{words.named(deepest['model'])} is {words.per_100(deepest)} points lower."
+        f"with {deepest['hidden']:.0%} of fields hidden, the balanced accuracy of "
+        f"{words.named(deepest['model'])} is {words.per_100(deepest)} points below that of "
+        f"{words.named('image')}."
     )
 elif over_floor.largest():
     page.say("No model that reads both photo and record is shown to sink below the photo alone.")

@@ -153,8 +153,8 @@ if found_overall.defined:
     page.finding(f"{text}.", "subgroups", lead=True)
 
 # %% [markdown]
-# A lesion that was biopsied looked worrying, so it is harder to clear than one that was not. Where
-# biopsies are known, specificity is given for each kind.
+# A lesion that was biopsied looked worrying, so it may be harder to clear than one that was not.
+# Where biopsies are known, specificity is given for each kind.
 
 # %%
 page.save(clearing := recap.specificities(cohort, predictions[audited]), "specificity")
@@ -336,11 +336,11 @@ def trailing(model, metric, behind):
         "than in the other groups."
     )
     text += STANDINGS.get(cards[model]["verdict"].get(who), "")
-    if others:
-        text += (
-            " It also trails for "
-            f"{words.series((words.who(g['attribute'], g['group']) for g in others), most=4)}."
-        )
+    also = [words.who(gap["attribute"], gap["group"]) for gap in others]
+    if also:
+        text += f" It also trails for {words.series(also, most=4)}."
+    if passing := [each for each in also if cards[model]["verdict"].get(each) == "passes"]:
+        text += f" The release rule's minimum is still met for {words.series(passing, most=4)}."
     return text, -worst.value
 
 

@@ -200,7 +200,8 @@ if for_worst:
     claim = f"Rebalancing {'can help' if helped else 'is not shown to help'} {target}"
     text = (
         f"{claim}{', and can do harm' if harmed else ''}. With a simple model, the mean of "
-        f"sensitivity and specificity there {moves(best)} at best, and {moves(poorest)} at worst."
+        f"sensitivity and specificity there {moves(best)} under the best remedy, and "
+        f"{moves(poorest)} under the worst."
     )
     page.say(f"The best remedy is “{remedy(best)}”, and the worst is “{remedy(poorest)}”.")
 else:

@@ -304,11 +304,11 @@ if ablation and (added := gains.where(model=parts).filter(lambda gain: gain.defi
     ]
     claim = f"The plain network's mean recall {', and '.join(clauses)}."
     if not clauses:
-        claim = "Neither attention, costs nor augmentation is shown to help alone."
+        claim = "Neither attention, costs nor augmentation is shown to raise mean recall alone."
     best = max(added, key=float)
     page.finding(
-        f"{claim} The best part alone, {best['part']}, changes it by {best:+.3f}, and all three "
-        f"by {gains.one(model='caen'):+.3f}{', on the first fold' if one_fold else ''}."
+        f"{claim} The best part alone, {best['part']}, changes mean recall by {best:+.3f}, and "
+        f"all three by {gains.one(model='caen'):+.3f}{', on the first fold' if one_fold else ''}."
     )
 
 # %% [markdown]
@@ -465,10 +465,10 @@ def what_became_of_the_gap():
         done = "shifted" if abs(after.value) > abs(before) else done
     else:
         done = "reversed" if before * after.value < 0 else "narrowed"
-    ways = {"better": (behind, "higher"), "worse": (ahead, "lower")}
+    ways = {"finding more cancers": (behind, "higher"), "doing worse": (ahead, "lower")}
     how = words.series(
         (
-            f"doing {way} on {words.who('tone', group)}"
+            f"{way} on {words.who('tone', group)}"
             for way, (group, verdict) in ways.items()
             if moves.one(tone=group).against(0) == verdict
         ),
@@ -489,8 +489,11 @@ if ablation and moves.one(tone="gap").resamplable:
     in_each = f"{in_cancers(lightest)}, and {in_cancers(darkest)}"
     if not moves.where(tone=[lightest, darkest]).without(verdict="inconclusive"):
         in_each = "shows no clear change in the cancers found on either"
+    cleared = scores.where(tone=darkest, metric="cancer_specificity")
+    now, was = (words.share(cleared.one(model=model).value) for model in ("caen", plain))
     page.finding(
         f"Cost-aware training {what_became_of_the_gap()}. Against the plain network, it {in_each}. "
+        f"On {dark} it clears {now} of other lesions, and the plain network {was}. "
         f"Both networks are {'fine-tuned' if tuning else 'frozen stand-ins'}.",
         figure="tone_gap",
         lead=True,

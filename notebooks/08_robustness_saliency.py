@@ -148,7 +148,7 @@ for name, tables in altered.items():
 PHOTOS = {
     "brightness": "at {amount:.0%} of their brightness",
     "contrast": "at {amount:.0%} of their contrast",
-    "blur": "blurred with a radius of {amount:g} pixels in 224",
+    "blur": "blurred (a radius of {amount:g} pixels, in a width of 224)",
     "zoom": "magnified {amount:g} times",
     "corners": "painted over in the corners",
     "rotation": "turned by {amount:g} degrees",
@@ -193,13 +193,25 @@ def worst_harm(name):
 
 
 # %%
+AXES = {
+    "brightness": "brightness kept",
+    "contrast": "contrast kept",
+    "blur": "blur, in pixels",
+    "zoom": "magnification",
+    "corners": "corners' size",
+    "rotation": "degrees turned",
+}
 grid = [(metric, change) for metric in metrics for change in steps]
 for name, found in degraded.items():
+    lines = found.assign(
+        who=lambda e: words.who("tone", e["tone"]) if e["tone"] != "all" else "everyone"
+    )
     figure, axes = plots.panels(grid, 2.3, len(steps), sharey=True, sharex="col")
     for (metric, change), ax in axes:
-        plots.curves(found.where(change=change, metric=metric, tone=tones), "amount", "tone", ax)
+        plots.curves(lines.where(change=change, metric=metric), "amount", "who", ax)
         ends = steps[change][0], steps[change][-1]
-        ax.set(title="", xlabel=change, ylabel=words.metric_name(metric), xlim=ends)
+        ax.set(title="", xlabel=AXES[change], ylabel=words.metric_name(metric), xlim=ends)
+        ax.set_xticks(steps[change], [f"{amount:g}" for amount in steps[change]])
         ax.label_outer()
     if has_tone:
         plots.legend(figure)

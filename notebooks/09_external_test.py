@@ -35,7 +35,7 @@ study = "demo"
 page = Page(study, "09_external_test", globals())
 cohort, other = page.cohort, page.external
 there = other.study.spec
-site = f"a second site ({there.title})"
+site = release.second_site(page)
 
 # %% [markdown]
 # ## Matching the two cohorts
@@ -148,10 +148,12 @@ page.save(results, "external")
 # %%
 overall = results.where(tone="all", metric=CANCER)
 found = overall.where(metric="cancer_sensitivity")
-title = f"Each model at home, on {page.spec.title}, and on {len(other):,} photos from {site}."
+title = f"Each model at home, and on {len(other):,} photos from {site}."
 shares = found.where(cohort="external").largest().listed("{model} finds {estimate.value:.0%}")
 alt = f"At the second site, {shares} of cancers."
 page.figure(overall.plot("model", hue="cohort"), "external", title, alt)
+if leading:
+    page.step.note("methods", {"text": f"We also tested it on {len(other):,} images from {site}."})
 
 
 # %%
@@ -174,9 +176,8 @@ for name in (n for n in away if n not in [audited, *twins]):
     theirs, _, shares = both_sites(name)
     if theirs.high < now.low:
         claim = f"At the second site, {words.named(name)} finds fewer cancers than {model}."
-        page.finding(f"{claim} It finds {shares}.")
-    else:
-        page.say(f"{words.named(name)} finds {shares}.")
+        page.finding(f"{claim} It finds {theirs:.0%} of them, against {now:.0%}.")
+    page.say(f"{words.named(name)} finds {shares}.")
 if lacking:
     page.say(
         f"The second site lacks {len(lacking)} of the {other.fields.shape[1]} fields. "
@@ -227,8 +228,12 @@ if "external" in by_place and (worst := min(by_place["external"], key=float)).va
     cancer = words.named(worst["group"])
     others = [share for share in by_place["external"] if share is not worst]
     stands_out = others and all((worst - other).against(0) == "lower" for other in others)
-    claim = f"misses {cancer} most" if stands_out else f"misses some cases of {cancer}"
-    text = f"At {site}, {model} {claim}. It flags {worst:.0%} of those as any cancer"
+    claim = (
+        f"misses {cancer} more than any other cancer"
+        if stands_out
+        else f"misses some cases of {cancer}"
+    )
+    text = f"At {site}, {model} {claim}. It flags {worst:.0%} of those cases as any cancer"
     before = [share for share in by_place.get(LIKE, []) if share["group"] == worst["group"]]
     page.finding(
         f"{text}, against {before[0]:.0%} at home with the same fields." if before else f"{text}.",

@@ -182,7 +182,7 @@ for name, ranking in ranked.items():
         figure = Estimates.concat(rows).plot("what", hue="verdict", reference=0, xlabel="share")
         title = (
             f"What moves the cancer calls of {words.named(name)}: the first {len(leading)} of "
-            f"{len(changes)} changes. Sensitivity and specificity are changed minus unchanged."
+            f"{len(changes)} changes. Below zero, a change lowers sensitivity or specificity."
         )
         first = ranking.largest(3).listed("{what} ({estimate.value:.0%})")
         alt = f"The most calls change on {first}."
@@ -229,12 +229,11 @@ def in_order(ranking):
 
 
 others = {name: in_order(ranking) for name, ranking in ranked.items()}
-KINDS = {"blank": "gap", "default": "gap", "swap": "swap", "photo": "photo"}
 for name, tested in others.items():
     model, depends = words.named(name), tested.where(verdict="depends")
     undecided, strongest = len(tested.where(verdict="inconclusive")), {}
     for item in depends:
-        strongest.setdefault(KINDS[item["change"]], item)
+        strongest.setdefault(item["change"], item)
     texts = [consequence(item, most=item is tested.items[0]) for item in strongest.values()]
     first, *rest = texts or [
         f"No change is shown to sway {model}. Of {len(tested)} tried, {undecided} gave an "

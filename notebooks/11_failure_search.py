@@ -122,7 +122,7 @@ def in_words(item):
     if item.withheld:
         return f"{model} {fault} in a group that cannot be shown without giving patients away."
     return (
-        f"{model} {fault} in one group: {words.conditions(item['conditions'])}. In those "
+        f"{model} {fault} in this group: {words.conditions(item['conditions'])}. In those "
         f"{item.counted} {cohort.unit} it "
         f"{rate.format(item)}, against {words.share(item['overall'])} "
         f"overall.{CASE_MIX.get(item['case_mix'], '')}"

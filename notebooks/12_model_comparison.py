@@ -134,18 +134,18 @@ if drawn := dict(list(by_pair.items())[:3]):
     page.figure(named.plot("who", hue=hue, reference=0), "comparison", title, alt)
 
 # %%
-for pair, found in by_pair.items():
+for place, (pair, found) in enumerate(by_pair.items()):
+    tell = page.finding if own or not place else page.say
     metric = "cancer_auroc" if "cancer_auroc" in found["metric"] else "cancer_sensitivity"
     both_ways = judged.where(model=list(pair), versus=list(pair), metric=metric)
     for lead in both_ways.where(attribute="all", verdict="better"):
         groups = both_ways.where(model=lead["model"]).without(attribute="all")
         if smaller := groups.matching((groups - lead).verdicts().where(verdict="lower")):
             least = min(smaller.filter(lambda e: e["group"] == "recorded") or smaller, key=float)
-            page.finding(
+            tell(
                 f"The lead of {words.named(lead['model'])} over {words.named(lead['versus'])} is "
-                "uneven. In "
-                f"{words.metric_name(metric)} it is {lead:+.3f} for everyone, but {least:+.3f} for "
-                f"{words.who(least['attribute'], least['group'])}."
+                f"uneven. In {words.metric_name(metric)} it is {lead:+.3f} for everyone, but "
+                f"{least:+.3f} for {words.who(least['attribute'], least['group'])}."
             )
             page.say(f"That lead is shown to be smaller for {smaller.listed('{who}')}.")
 

@@ -50,8 +50,15 @@ UNANSWERED = {
     "Whom does it fail?": "No page of this study compares groups of patients.",
 }
 subjects = list(dict.fromkeys(note["model"] for note in page.notes("release")))
-most = 2 + max(len(subjects), 1)
-first_screen = [on_release, *(recap.answers(page, about)[:most] for about in ("depends", "fails"))]
+room = 2 + max(len(subjects), 1)
+depends = recap.shortlist(recap.answers(page, "depends"), room, subjects)
+others = {note["name"] for note in page.notes("models")} - set(subjects) if subjects else set()
+fails = [
+    finding
+    for finding in recap.answers(page, "fails")
+    if recap.is_about(finding, subjects) or not recap.is_about(finding, others)
+]
+first_screen = [on_release, depends, fails[:room]]
 for (question, otherwise), findings in zip(UNANSWERED.items(), first_screen, strict=True):
     recap.answer(question, findings or [{"text": otherwise}])
 
@@ -83,8 +90,7 @@ recap.main_figures(page, said=[finding["text"] for each in first_screen for find
 # %% [markdown]
 # ## Limits
 #
-# - Intervals allow for other patients and other folds of this cohort, and say nothing of another
-#   clinic or camera.
+# - Intervals allow for other patients like these, and say nothing of another clinic or camera.
 # - An inconclusive result is not evidence that there is no gap.
 # - Labels and subgroups are taken as recorded, with whatever errors they hold.
 # - The release rule's minimums are the study file's, not a clinical standard. Meeting them is not
@@ -101,21 +107,22 @@ for caveat in [*cohort.caveats, *(note["text"] for note in page.notes("caveats")
 # ### Model card and data card
 
 # %%
-start = "The photo" if "photos" in cohort.supports else "The class shares"
+start = "the photo's" if "photos" in cohort.supports else "the class shares"
+FROZEN = "reads the photo alone, by frozen backbones, a kernel ridge head and logistic calibration"
 KINDS = {
-    "image": "The photo alone, by frozen backbones, a kernel ridge head and logistic calibration.",
-    "kernel": "The photo alone, by frozen backbones, a kernel ridge head and logistic calibration.",
-    "metadata": "The patient's record alone, by logistic regression.",
-    "fusion": "Photo and record, by logistic regression. A blank is a value like any other.",
-    "dropout_fusion": "Fusion that is also trained on records with fields hidden.",
-    "fusion_without_form": "Fusion without the first block of fields that are blank together.",
-    "guarded_fusion": f"{start}, plus each answered field's evidence; a blank adds none.",
-    "caen": "CAEN, the Cost-Aware EfficientNet: attention, class costs and balancing augmentation.",
+    "image": FROZEN,
+    "kernel": FROZEN,
+    "metadata": "reads the patient's record alone, by logistic regression",
+    "fusion": "reads photo and record by logistic regression, with a blank as one more value",
+    "dropout_fusion": "reads photo and record, and is also trained on records with fields hidden",
+    "fusion_without_form": "reads photo and record, less the first block of fields",
+    "guarded_fusion": f"adds each answered field's evidence to {start}, and none for a blank",
+    "caen": "is a Cost-Aware EfficientNet (CAEN), with attention, class costs and augmentation",
 }
 fitted = dict.fromkeys(note["name"] for note in page.notes("models"))
-kinds = {name: KINDS.get(name, "Supplied by the study's authors.") for name in fitted}
+kinds = {name: KINDS.get(name, "was supplied by the study's authors") for name in fitted}
 if kinds:
-    described = [(name, f"“{name}”", kind) for name, kind in kinds.items()]
+    described = [(name, f"“{name}”", f"It {kind}.") for name, kind in kinds.items()]
     page.table(pd.DataFrame(described, columns=["model", "in files", "what it is"]), "The models.")
 
 
@@ -123,19 +130,17 @@ if kinds:
 def how_it_was_made(name):
     if spec.predictions or name in spec.trained:
         return {"origin": "Made elsewhere. How it was trained, and on whom, is not known here."}
-    made = {"kind": kinds[name]}
+    made = {"kind": f"It {kinds[name]}."}
     if "photos" in cohort.supports and name not in ("metadata", "caen"):
-        views = words.count(len(spec.views), "views")
-        made["backbones"] = f"{words.series(spec.backbones)}, on {views} of each photo"
+        views = f", on {len(spec.views)} views of each photo" if len(spec.views) > 1 else ""
+        made["backbones"] = f"{words.series(spec.backbones)}{views}"
     if name == "guarded_fusion":
         made["fields"] = str(guard_fields(cohort))
     elif name not in ("image", "kernel", "caen", "fusion_without_form"):
         made["fields"] = words.names(cohort.fields, most=40)
     draws = next(note.get("draws", 1) for note in page.notes("models") if note["name"] == name)
-    made["tested"] = (
-        f"Out-of-fold in {words.count(draws, 'draws')} of {spec.folds} folds, with "
-        f"{cohort.unit} kept whole."
-    )
+    repeated = f", repeated {draws} times" if draws > 1 else ""
+    made["tested"] = f"{spec.folds}-fold cross-validation with {cohort.unit} kept whole{repeated}."
     decisions = {"caen": "The likeliest class."} | dict.fromkeys(spec.models, "The model's own.")
     by_prior = "The largest probability divided by its training prior."
     return made | {"decision": decisions.get(name, by_prior)}
@@ -215,10 +220,10 @@ methods = [f"We analysed {size}, and counted {words.names(cohort.malignant)} as 
 if len(cohort.excluded):
     methods.append(f"We left out {words.count(len(cohort.excluded), 'rows')} of the table.")
 if "tested" in made:
-    methods.append(f"We audited {words.named(audited)}. {made['kind']}")
+    methods.append(f"We audited {words.named(audited)}, which {kinds[audited]}.")
     if "backbones" in made:
-        methods.append(f"Its backbones were {made['backbones']}.")
-    methods.append(f"Its predictions were {made['tested'][0].lower()}{made['tested'][1:]}")
+        methods.append(f"Photo features came from {made['backbones']}.")
+    methods.append(f"Predictions came from {made['tested']}")
 elif audited:
     methods.append(f"We audited {audited_names} as supplied, without any refitting.")
 for line in thresholds_of(cohort).itertuples():
@@ -231,6 +236,7 @@ for line in thresholds_of(cohort).itertuples():
         f"{words.named(line.model)} called a cancer from a score of "
         f"{'about ' if how else ''}{line.threshold:.3g}{how}."
     )
+methods += [note["text"] for note in page.notes("methods")]
 if len(cohort.subgroups.columns):
     methods.append(f"We broke results down by {words.names(cohort.subgroups)}.")
 methods.append(

@@ -57,8 +57,13 @@ def test_the_front_page_answers_three_questions_and_links_each_claim(built, brow
     page.goto((built / "reports/demo/index.html").as_uri())
     questions = ["May it be released?", "What does it depend on?", "Whom does it fail?"]
     assert page.locator(".findings h2").all_inner_texts() == questions
-    release, _, fails = (each.locator("li") for each in page.locator(".findings").all())
-    assert "not ready for release" in release.first.inner_text()
+    release, depends, fails = (each.locator("li") for each in page.locator(".findings").all())
+    verdicts = release.all_inner_texts()
+    assert "not ready for release" in verdicts[0] and "also falls short" in verdicts[1]
+    assert any(
+        "the guarded model" in claim for claim in depends.locator("strong").all_inner_texts()
+    )
+    assert all("guarded model" in claim for claim in fails.locator("strong").all_inner_texts())
     assert "dark skin" in " ".join(fails.all_inner_texts())  # the planted fault
     assert fails.first.bounding_box()["y"] < 1000
     assert page.locator(".findings :is(img, table)").count() == 0

@@ -37,6 +37,9 @@ def test_a_value_that_holds_the_word_and_stays_whole():
     assert words.conditions(["site = head and neck", "age ≥ 70"]) == (
         "site (head and neck) and age 70 or more"
     )
+    assert words.conditions(["fever = no", "rash = yes", "photo contrast < 17"]) == (
+        "rash and low photo contrast (under 17) and no fever"
+    )
 
 
 def test_a_value_spelled_like_a_class_keeps_its_own_meaning(tmp_path, small):

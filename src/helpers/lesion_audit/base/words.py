@@ -71,9 +71,14 @@ def conditions(parts: Iterable[str]) -> str:
         name, sign, value = match.groups()
         group = _names.get(f"{name} {value}") if sign == "=" else None
         shapes = {"=": "{} ({})", "<": "{} under {}", "≥": "{} {} or more", "is": "{} {}"}
+        if name.startswith("photo ") and sign in ("<", "≥"):  # whose scales nobody knows
+            shapes |= {"<": "low {} (under {})", "≥": "high {} ({} or more)"}
+        shapes["="] = {"yes": "{}", "no": "no {}"}.get(value, shapes["="])
         return group or shapes[sign].format(label(name), value)
 
-    return " and ".join(re.sub(r"^(.+?) (=|<|≥|is) (.+)$", condition, part) for part in parts)
+    worded = [re.sub(r"^(.+?) (=|<|≥|is) (.+)$", condition, part) for part in parts]
+    # A "no" comes last, so that it is not read as denying the rest too.
+    return " and ".join(sorted(worded, key=lambda text: text.startswith("no ")))
 
 
 def capital(text: str) -> str:

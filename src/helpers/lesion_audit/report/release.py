@@ -101,16 +101,21 @@ def card(rule: Estimates, unit: str) -> pd.DataFrame:
     return lines.fillna("–").rename_axis("group")
 
 
+def second_site(page: Page) -> str:
+    title = page.external.study.spec.title
+    return "the second site" if title == page.spec.title else f"a second site ({title})"
+
+
 def state(page: Page, rule: Estimates, judged: list[str], place: str, cohort: Cohort) -> None:
     """Give the `judged` models' verdicts as findings, and pass every model's to the summary."""
-    title = cohort.study.spec.title
-    where = f"on {place}" if title == page.spec.title else f"at a second site ({title})"
+    where = f"on {place}" if cohort is page.cohort else f"at {second_site(page)}"
+    failed = {note["model"] for note in page.notes("judgements") if note["verdict"] == "fails"}
     for model, own in rule.split("model").items():
         outcome = overall(own["verdict"])
         page.step.note("judgements", {"model": model, "place": place, "verdict": outcome})
         if model in judged:
             page.verdict(model, outcome)
-            text = _verdict_in_words(words.named(model), own, where)
+            text = _verdict_in_words(words.named(model), own, where, again=model in failed)
             page.finding(text, lead=True, answers="release", harm=HARM[outcome])
     parts = ["everyone", *(f"{words.named(name)} on its own" for name in page.spec.release.cancers)]
     if attributes := covered(page, cohort):
@@ -122,8 +127,10 @@ def state(page: Page, rule: Estimates, judged: list[str], place: str, cohort: Co
     page.step.note("release scope", {"text": scope})
 
 
-def _verdict_in_words(model: str, rates: Estimates, where: str) -> str:
+def _verdict_in_words(model: str, rates: Estimates, where: str, again: bool) -> str:
     if failed := rates.where(verdict="fails"):
+        if again:
+            return f"{model} also falls short {where}. There it {_shortfalls(failed)}"
         return f"{model} is not ready for release. {words.capital(where)} it {_shortfalls(failed)}"
     if not (unsettled := rates.where(verdict="inconclusive")):
         return (

@@ -33,9 +33,13 @@ def text(sentences: str) -> None:
     html(f'<p class="result">{escape(words.sentences(sentences))}</p>')
 
 
+def claim_and_rest(finding: str) -> list[str]:
+    """A finding's first sentence is its claim."""
+    return re.split(r"(?<=[.?])(?<! al\.) (?=[^a-z])", finding, maxsplit=1)
+
+
 def claimed(finding: str) -> str:
-    """A finding as markup. Its first sentence is the claim."""
-    claim, *rest = re.split(r"(?<=[.?])(?<! al\.) (?=[^a-z])", finding, maxsplit=1)
+    claim, *rest = claim_and_rest(finding)
     return " ".join([f"<strong>{escape(claim)}</strong>", *map(escape, rest)])
 
 

@@ -17,7 +17,7 @@ target: The field, block or feature of the photo that was changed.
 amount: How strongly the photo was changed.
 field: A column of the patient's record.
 fields: The fields that the model was given.
-column: A column of the cohort's table.
+column: A column of the cohort's table; in a map of the photo, the square's place from the left.
 signal: What was used to guess the label.
 photo: What was left of the photo.
 method: How the field was disturbed.
@@ -31,6 +31,9 @@ trained_on: The tone that the model was trained on.
 backbone: The pretrained network, by its timm name.
 region: The part of the photo that was covered.
 corner: The corner of the photo.
+row: The square's place from the top of the photo.
+side: Whether cancers or other lesions are scored.
+subset: Which of the other lesions were scored.
 threshold: The cut-off applied to the score.
 predicted: The class that was called, or the mean predicted probability in a bin.
 among: Whether cancers or other lesions are counted.
