@@ -25,6 +25,7 @@ from lesion_audit import (
     AuditError,
     Estimates,
     Page,
+    Tuning,
     association,
     cross_fit,
     doubted_fields,
@@ -37,7 +38,6 @@ from lesion_audit import (
     short_name,
     words,
 )
-from lesion_audit.vision.training import Tuning
 
 # %% tags=["parameters", "requires-50-complete-records"]
 study = "demo"

@@ -26,6 +26,7 @@ from lesion_audit import (
     NOT_RECORDED,
     Estimates,
     Page,
+    Tuning,
     caen,
     cross_fit,
     gaps,
@@ -40,7 +41,6 @@ from lesion_audit import (
     stacked,
     words,
 )
-from lesion_audit.vision.training import Tuning
 
 # %% tags=["parameters", "makes-caen", "makes-kernel"]
 study = "demo"

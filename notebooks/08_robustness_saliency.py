@@ -73,8 +73,7 @@ tones = cohort.tones if has_tone else ["all"]
 # %%
 fits = {}
 if {"tone", "reference"} <= cohort.supports:
-    from lesion_audit import caen, short_name  # these bring torch
-    from lesion_audit.vision.training import Tuning
+    from lesion_audit import Tuning, caen, short_name  # these bring torch
 
     tuning = Tuning(tuned_blocks, tuned_epochs, tuned_rate) if tuned_blocks else None
     settings = {"arms": {"caen": (True, True)}, "tuning": tuning}

@@ -209,7 +209,8 @@ def test_being_public_is_never_inherited(tmp_path):
 
 
 def test_a_private_cohort_with_tones_can_be_joined_to_its_external_test(tmp_path, small):
-    cohort = load_cohort(load_study(str(small()), tmp_path))
+    study = small(external={"study": small("theirs").name})
+    cohort = load_cohort(load_study(str(study), tmp_path))
     external = load_external(cohort)
     both, folds = cohort.for_sharing(print).tested_on(external)
     assert "photos" in both.supports and (folds == 0).sum() == len(external)

@@ -78,7 +78,9 @@ def test_dark_skin_cannot_pass_on_eleven_photos(pad):
 
 
 def test_fitzpatrick17k_and_its_overlap_with_pad_have_their_known_sizes(workspace, data):
-    cohort = load_cohort(load_study("fitzpatrick17k", workspace, data))
+    unlinked = {"near_duplicates": None}  # which changes no count, and takes a pass over the photos
+    study = write_study(workspace / "fitz.yaml", extends="fitzpatrick17k", cohort=unlinked)
+    cohort = load_cohort(load_study(str(study), workspace, data))
     assert len(cohort) + len(cohort.without_photo) == 16_012
     external = load_cohort(external_study(load_study("pad-ufes-20", workspace, data)))
     assert (len(external), (external.subgroups["tone"] == "dark").sum()) == (1842, 157)

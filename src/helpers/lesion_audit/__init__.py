@@ -53,6 +53,7 @@ _HOMES = {
     "photo_properties": "data.photo_properties:photo_properties",
     "read_within_class": "models.reading:read_within_class",
     # For photos
+    "Tuning": "vision.training:Tuning",
     "caen": "vision.caen",
     "clusters": "load:clusters",
     "fit_token_fusion": "vision.token_fusion:fit_token_fusion",
