@@ -80,7 +80,9 @@ about = "This page is about a model like that of Willem et al., on complete reco
 if tuned_blocks:
     depth = "every layer" if tuned_blocks < 0 else f"its last {words.count(tuned_blocks, 'blocks')}"
     about += f"It is fine-tuned: {short_name(backbone)} learns in {depth}. "
+    state = f"tuned in {depth} for {words.count(tuned_epochs, 'epochs')}"
 else:
+    state = "frozen"
     about += f"It is a frozen stand-in: only a small head on top of {short_name(backbone)} learns. "
     if tuned_study:
         about += f"The study “{tuned_study}” trains the backbone too, and has a report of its own. "
@@ -172,13 +174,16 @@ for run in range(seeds):
     for arm, target in controls.items():
         records[arm, run] = real.assign(**{NOISE: planted(target, rng)})
 
-# %% [markdown]
-# Under the protocol **patients**, every record is tested once, by a model that never saw its
-# patient. Every arm is retrained with every seed on every split. The seeds' scores are averaged,
-# and their spread widens the intervals.
+# %%
+if "patients" in used:
+    page.say(
+        "Under the protocol “patients”, every record is tested once, by a model that never saw its "
+        "patient. Every arm is retrained with every seed on every split. The seeds' scores are "
+        "averaged, patients are resampled, and the seeds' spread widens the intervals."
+    )
 
 # %% [markdown] tags=["needs-papers"]
-# The protocol **paper** is that of Willem et al. Images are split 70/15/15 at random, and training
+# The protocol “paper” is that of Willem et al. Images are split 70/15/15 at random, and training
 # stops early on the validation part. The seeds' predictions are pooled, and images are resampled.
 
 # %%
@@ -189,6 +194,18 @@ fits = {
     for protocol, folds in splits.items()
 }
 retrained = {protocol: fit.predict() for protocol, fit in fits.items()}
+
+# %%
+tested = {
+    "patients": f"by cross-validation with {cohort.unit} kept whole, and resampled those",
+    "paper": f"on {(splits[main] >= 0).sum():,} images held out at random, and resampled images",
+}
+method = (
+    f"We retrained a fusion model on {short_name(backbone)} ({state}) with fields made random, on "
+    f"{len(cohort):,} complete records and with {words.count(seeds, 'seeds')}. We tested that "
+    f"{tested[main]} for its intervals."
+)
+page.step.note("methods", {"text": method})
 
 # %% [markdown]
 # Willem et al. do not define their fusion layer; this is our reading. Each field is a
@@ -293,7 +310,7 @@ page.figure(figure, "randomization_roc", title, alt, "randomization")
 # %% [markdown]
 # ## Would the test notice a field that matters?
 #
-# Intervals resample patients and seeds, and hold for all fields, controls and classes at once.
+# Intervals hold for all fields, controls and classes at once.
 #
 # A class's control is **caught** if the head gains at least 80% of what logistic fusion gains from
 # it, and the map below would say that it helps. Otherwise it is **missed**: the head is too blunt,
@@ -365,9 +382,8 @@ reasons = {
     "even the planted field's effect is too small or uncertain to show": unseen,
     "no field was planted": [target for target in targets if target not in controls.values()],
 }
-sentences = [
-    f"The test is shown to catch a planted field for {len(caught[main])} of {len(targets)} classes."
-]
+planted_fields = words.count(len(controls), "planted fields")
+sentences = [f"The test catches {len(caught[main])} of {planted_fields}, each for one class."]
 if blind := [target for target in targets if target not in caught[main]]:
     sentences.append(f"So it cannot show that a field is useless for {words.names(blind)}.")
 page.finding(" ".join(sentences))
@@ -430,9 +446,7 @@ meanings = {"helps": "the field helps", "harms": "it harms", "negligible": f"wit
 key = "    ".join(f"{mark} {meanings.get(verdict, verdict)}" for verdict, mark in MARKS.items())
 ax.set(ylabel="", xlabel=key)
 title = "Change in AUROC when a field is made random, on complete records"
-alt = (
-    f"Fields that help alone: {by_arm(helping)}." if helping else "No field is shown to help alone."
-)
+alt = f"Fields that help alone: {by_arm(helping)}." if helping else "None is shown to help alone."
 page.figure(ax, "randomization_map", title, alt, "randomization_effects")
 
 # %%
@@ -444,8 +458,10 @@ if helping:
         f"largest effect is that of {words.named(most['arm'])} on {words.named(most['class'])}: "
         f"made random, it changes AUROC by {most:+.3f}."
     )
-elif singles:
+elif fields_tested == names:
     text = "No field on its own is shown to help with any diagnosis."
+elif singles:
+    text = f"Of the fields tested, {words.names(fields_tested)}, none is shown to help alone."
 else:
     text = "The fields were not tested one by one."
 whose = (
@@ -509,10 +525,9 @@ importance = importance.rename(arm="field")
 if len(fields_tested) > 1:
     page.save(importance, "permutation_importance")
     one, other = (found.table["estimate"] for found in methods.values())
-    page.say(
-        "The two rankings have a Spearman correlation of "
-        f"{words.number(one.corr(other, 'spearman'), '.2f')}."
-    )
+    if len(fields_tested) >= 5:
+        agreement = words.number(one.corr(other, "spearman"), ".2f")
+        page.say(f"The two rankings have a Spearman correlation of {agreement}.")
     each = [-(-found).largest() for found in importance.split("method").values()]
     if ranked := Estimates.concat(each):
         axis = "change in macro AUROC, with uncorrected 95% intervals"
@@ -527,9 +542,9 @@ if len(fields_tested) > 1:
 # ## The claims of Willem et al.
 #
 # A published change **holds** if our interval excludes zero on the same side and reaches the
-# published size, allowing for its rounding. Otherwise it is **not testable** if it is larger than
-# the whole record's effect on that class here, or if the class's control was not caught. It is
-# **not reproduced** if our interval misses it, and a claim of no change holds only if ours is
+# published size, allowing for its rounding. Otherwise it is **not testable** if the class's control
+# was not caught, or if it gives one field more than the whole record's effect on that class here.
+# It is **not reproduced** if our interval misses it, and a claim of no change holds only if ours is
 # negligible. These intervals are uncorrected, since each claim was made in advance.
 
 # %%
@@ -543,7 +558,8 @@ def judge(change, protocol):
     if same_side and fits_claim:
         return "holds"
     whole_record = -effects[protocol].one(arm="all_random", class_=target).value
-    if target not in caught[protocol] or abs(claim) > max(whole_record, 0) + ROUNDING:
+    too_large = change["arm"] != "all_random" and abs(claim) > max(whole_record, 0) + ROUNDING
+    if target not in caught[protocol] or too_large:
         return "not testable"
     if change.defined and not fits_claim:
         return "same direction, other size" if same_side else "not reproduced"
@@ -588,8 +604,11 @@ if judged[main]:
         text += (
             f" The verdict is {words.series(f'“{v}” for {n}' for v, n in others.most_common())}."
         )
-    if not tuning:
-        text += " Their backbone was fine-tuned and ours is frozen, so a miss does not refute them."
+    if unplanted := [each for each in judged[main]["class"] if each not in controls.values()]:
+        text += f" Those on {words.names(unplanted)} have no control here, so none could fail."
+    if tuned_blocks >= 0:
+        ours = "only partly so" if tuning else "frozen"
+        text += f" Their backbone was tuned and ours is {ours}, so a miss does not refute them."
     page.finding(text)
 
 # %% [markdown] tags=["section-needs-papers"]
@@ -654,6 +673,8 @@ def worries(name, own):
 def decide(name, own):
     """The decision, and its reasons."""
     against = worries(name, own)
+    if name not in arms:
+        return "review", ["its effect was not measured", *against]
     if not own.where(verdict="helps") and (own.where(verdict="harms") or name in doubted):
         return "drop", ["no help was shown", *against]
     return ("review", against) if against else ("keep", ["no concern was raised or found"])
@@ -703,7 +724,7 @@ page.table(
 counts = decisions["decision"].value_counts().reindex(["keep", "review", "drop"], fill_value=0)
 dropped = decisions["field"][decisions["decision"] == "drop"]
 claim = f"drops {words.names(dropped)}" if len(dropped) else "drops no field"
-page.finding(
+(page.finding if fields_tested == names else page.say)(
     f"The field ledger {claim}. It keeps {counts['keep']} of the {len(names)} fields, and marks "
     f"{counts['review']} for review."
 )

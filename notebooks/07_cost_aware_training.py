@@ -82,6 +82,10 @@ else:
 if main == "paper":
     about += " Photos are split at random, as by Hasan et al., so near-duplicates can flatter them."
 page.introduce(about)
+trained = (
+    f"tuned in {depth} for {words.count(tuned_epochs, 'epochs')}" if tuned_blocks else "frozen"
+)
+page.step.note("methods", {"text": f"The cost-aware network's backbone was {plain}, {trained}."})
 
 # %% [markdown]
 # ## The model
@@ -243,7 +247,7 @@ if mean_recall["caen"].defined:
     )
     if ablation:
         text += f", against {mean_recall[plain]:.2f} for the plain network, trained alike"
-    page.finding(f"{text}.")
+    page.finding(f"{text}.", "cost_aware", lead=bool(tuning))
 floor_accuracy = headlines.one(model="commonest class", metric="accuracy").value
 page.say(f"Always answering the commonest class is right for {words.share(floor_accuracy)}.")
 
@@ -258,20 +262,19 @@ if recalls := scores.where(
 
 # %% [markdown]
 # ## Which of the three parts matters?
-#
-# First, how far does a network move when only its seed changes? A part that does less than that
-# does not matter much.
 
 # %%
+where = ", on the first fold" if one_fold else ""
+once = " Each network was trained once, so another seed could change this." if seeds == 1 else ""
 repeats = pd.DataFrame(
     {"model": m, "seed": s} | point_scores(t, OVERALL) for (m, s), t in tried.items()
 )
 if cohort.may_show(label):
     page.save(repeats, "cost_aware_repeats")
     spread = repeats.groupby("model", sort=False)["balanced_accuracy"].agg(["mean", "min", "max"])
-    where = " on the first fold" if one_fold else ""
     if seeds > 1:
-        page.table(spread, f"Balanced accuracy{where}, over {words.count(seeds, 'seeds')}.")
+        page.say("A part that moves a network less than a change of seed does not matter much.")
+        page.table(spread, f"Balanced accuracy over {words.count(seeds, 'seeds')}{where}.")
 
 # %% [markdown]
 # Differences from the plain network, or from the cost-aware one if that alone was trained, are
@@ -283,6 +286,8 @@ if rest_on_first_fold:
     alike = tried | {("kernel", 0): kernels[0]["kernel"].loc[tried["caen", 0].index]}
     side_by_side = by_tone(alike, [*OVERALL, "recall", *CANCER])
     page.save(side_by_side, "cost_aware_first_fold")
+    overall = side_by_side.where(tone="all", metric=OVERALL)
+    page.table(overall.wide("model"), "Every model on the first fold.")
 pairs = [(name, base) for name in [*repeats["model"].unique(), "kernel"] if name != base]
 against = side_by_side.where(tone="all", metric=OVERALL).differences("model", pairs).verdicts()
 page.save(against, "cost_aware_ablation")
@@ -290,7 +295,7 @@ page.save(against, "cost_aware_ablation")
 # %%
 gains = against.where(metric="balanced_accuracy")
 alt = f"Balanced accuracy changes by {gains.listed('{estimate.value:+.3f} for {model}')}."
-title = f"Each model minus {words.named(base)}{', on the first fold' if one_fold else ''}"
+title = f"Each model minus {words.named(base)}{where}"
 page.figure(against.plot("model", reference=0), "ablation", title, alt, "cost_aware_ablation")
 
 # %%
@@ -308,7 +313,7 @@ if ablation and (added := gains.where(model=parts).filter(lambda gain: gain.defi
     best = max(added, key=float)
     page.finding(
         f"{claim} The best part alone, {best['part']}, changes mean recall by {best:+.3f}, and "
-        f"all three by {gains.one(model='caen'):+.3f}{', on the first fold' if one_fold else ''}."
+        f"all three by {gains.one(model='caen'):+.3f}{where}.{once}"
     )
 
 # %% [markdown]
@@ -417,7 +422,7 @@ elif primary.resamplable:
 else:
     text = f"There are not enough cancers to compare {dark} with {light}."
 harm = abs(primary.value) if way else 0
-page.finding(text, "tone_gap", lead=True, answers="fails" if way else None, harm=harm)
+page.finding(text, "tone_gap", lead=not tuning, answers="fails" if way else None, harm=harm)
 
 # %%
 if (matched := explained.one(metric="matched_sensitivity")).resamplable:
@@ -494,7 +499,7 @@ if ablation and moves.one(tone="gap").resamplable:
     page.finding(
         f"Cost-aware training {what_became_of_the_gap()}. Against the plain network, it {in_each}. "
         f"On {dark} it clears {now} of other lesions, and the plain network {was}. "
-        f"Both networks are {'fine-tuned' if tuning else 'frozen stand-ins'}.",
+        f"Both networks are {'fine-tuned' if tuning else 'frozen stand-ins'}.{once}",
         figure="tone_gap",
         lead=True,
     )
@@ -573,14 +578,15 @@ for other in protocols[1:]:
 
 # %%
 if len(by_protocol) == 2:
-    both = Estimates.concat(found.assign(split=name) for name, found in by_protocol.items())
+    as_many_folds = by_protocol | {main: side_by_side.where(model=["caen", "kernel"])}
+    both = Estimates.concat(found.assign(split=name) for name, found in as_many_folds.items())
     both = both.where(tone="all", metric="balanced_accuracy")
     flattery = both.differences("split", [("paper", "grouped")]).verdicts()
     page.save(flattery, "cost_aware_split")
     page.say(
         f"Split by image, the cost-aware network's mean recall is "
         f"{both.one(split='paper', model='caen'):.2f}. That split changes it by "
-        f"{flattery.listed('{estimate:+.3f} for {model}')}."
+        f"{flattery.listed('{estimate:+.3f} for {model}')}{where}."
     )
 
 # %%

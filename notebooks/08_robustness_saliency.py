@@ -83,7 +83,12 @@ if {"tone", "reference"} <= cohort.supports:
         )
         for name in backbones
     }
-    about = "fine-tuned." if tuning else "a frozen stand-in: only a small head learns."
+    about = "a frozen stand-in: only a small head learns."
+    if tuning:
+        about = (
+            "fine-tuned. Only the rarer classes were altered in its training, so it may take a "
+            "poor photo for one of them: read its sensitivity beside its specificity."
+        )
     if tuned_study and not tuning:
         about += f" The study “{tuned_study}” trains it properly, and has a report of its own."
     page.introduce(f"The cost-aware network on this page is {about}")
@@ -131,7 +136,7 @@ if not altered:
     page.say("The audited model cannot be called again, so it cannot be shown other photos.")
 
 # %%
-metrics = ["balanced_accuracy", "cancer_sensitivity"]
+metrics = ["balanced_accuracy", "cancer_sensitivity", "cancer_specificity"]
 suffix = {name: f"_{name}" if place else "" for place, name in enumerate(altered)}
 degraded = {}
 for name, tables in altered.items():
@@ -178,10 +183,10 @@ def worst_harm(name):
             f"100 cancers when photos are {as_shown(worst)}."
         ), -worst.value
     if falls:
-        worst = min(falls, key=float)
+        worst = min(falls.where(metric="balanced_accuracy") or falls, key=float)
         return (
-            f"Poor photos mislead {model}. Its balanced accuracy falls by {words.per_100(worst)} "
-            f"points when photos are {as_shown(worst)}."
+            f"Poor photos mislead {model}. Its {words.metric_name(worst['metric'])} falls by "
+            f"{words.per_100(worst)} points when photos are {as_shown(worst)}."
         ), 0
     size = max(map(len, altered[name].values()))
     return (
@@ -205,7 +210,7 @@ for name, found in degraded.items():
     lines = found.assign(
         who=lambda e: words.who("tone", e["tone"]) if e["tone"] != "all" else "everyone"
     )
-    figure, axes = plots.panels(grid, 2.3, len(steps), sharey=True, sharex="col")
+    figure, axes = plots.panels(grid, 1.9, len(steps), sharey=True, sharex="col")
     for (metric, change), ax in axes:
         plots.curves(lines.where(change=change, metric=metric), "amount", "who", ax)
         ends = steps[change][0], steps[change][-1]

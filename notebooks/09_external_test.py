@@ -153,7 +153,8 @@ shares = found.where(cohort="external").largest().listed("{model} finds {estimat
 alt = f"At the second site, {shares} of cancers."
 page.figure(overall.plot("model", hue="cohort"), "external", title, alt)
 if leading:
-    page.step.note("methods", {"text": f"We also tested it on {len(other):,} images from {site}."})
+    method = f"We also tested {model} on {len(other):,} images from {site}."
+    page.step.note("methods", {"text": method})
 
 
 # %%

@@ -46,7 +46,7 @@ for model in dict.fromkeys(note["model"] for note in page.notes("release")):
 # %%
 UNANSWERED = {
     "May it be released?": "No page of this study applies the release rule.",
-    "What does it depend on?": "No page of this study tests that. That needs the model itself.",
+    "What does it depend on?": "No page of this study answers that for an audited model.",
     "Whom does it fail?": "No page of this study compares groups of patients.",
 }
 subjects = list(dict.fromkeys(note["model"] for note in page.notes("release")))
@@ -59,6 +59,8 @@ fails = [
     if recap.is_about(finding, subjects) or not recap.is_about(finding, others)
 ]
 first_screen = [on_release, depends, fails[:room]]
+if spec.predictions and not spec.trained:
+    UNANSWERED["What does it depend on?"] = "Saved predictions cannot tell. That needs the model."
 for (question, otherwise), findings in zip(UNANSWERED.items(), first_screen, strict=True):
     recap.answer(question, findings or [{"text": otherwise}])
 
@@ -216,7 +218,7 @@ page.table(
 
 # %%
 rule, made = spec.release, how_it_was_made(audited) if audited else {}
-methods = [f"We analysed {size}, and counted {words.names(cohort.malignant)} as cancer."]
+methods = [f"The cohort had {size}. We counted {words.names(cohort.malignant)} as cancer."]
 if len(cohort.excluded):
     methods.append(f"We left out {words.count(len(cohort.excluded), 'rows')} of the table.")
 if "tested" in made:
@@ -236,17 +238,16 @@ for line in thresholds_of(cohort).itertuples():
         f"{words.named(line.model)} called a cancer from a score of "
         f"{'about ' if how else ''}{line.threshold:.3g}{how}."
     )
-methods += [note["text"] for note in page.notes("methods")]
-if len(cohort.subgroups.columns):
+if len(cohort.subgroups.columns) and subjects:
     methods.append(f"We broke results down by {words.names(cohort.subgroups)}.")
+units = f" of whole {cohort.unit}" if audited else ""
 methods.append(
-    f"Intervals are 95% intervals from {cohort.resamples:,} resamples of whole {cohort.unit}, "
-    "conditional on the fitted models, with "
-    "one unseen case added to each resample to widen them in small groups. Differences were "
-    "paired on the same resamples, "
-    "and families of comparisons were corrected by the largest standardized deviation in each "
-    "resample."
+    f"Intervals are 95% intervals from {cohort.resamples:,} resamples{units}, conditional on the "
+    "fitted models, with one unseen case added to each resample to widen them in small groups. "
+    "Differences were paired on the same resamples, and families of comparisons were corrected by "
+    "the largest standardized deviation in each resample."
 )
+methods += [note["text"] for note in page.notes("methods")]
 if len(verdicts):
     methods.append(
         "A group passed the release rule if the lower limits of its sensitivity and specificity "

@@ -95,7 +95,7 @@ def test_a_blunt_head_misses_its_controls_and_calls_nothing_negligible(workspace
     assert set(saved(blunt, "randomization_claims")["verdict"]) == {"not testable"}
     assert pick(saved(blunt, "field_ledger"), field="coin")["effect"].startswith("not testable")
     findings = " ".join(note["text"] for note in blunt["page"].step.notes("findings"))
-    assert "for 0 of 4 classes" in findings
+    assert "catches 0 of 4 planted fields" in findings
     assert "it cannot show that a field is useless for carcinoma, keratosis" in findings
     assert len(effects.query("arm != 'all_random'")) == 8
 
