@@ -491,7 +491,7 @@ if screen:
 # %%
 def place_of(auroc, kind=""):
     name = words.label(auroc["column"])
-    is_noun = auroc["column"] in [*cohort.blocks, *cohort.subgroups]
+    is_noun = auroc["column"] in {*cohort.blocks, *cohort.subgroups} - set(cohort.fields)
     return f"the {name}" if is_noun else f"{kind}“{name}”"
 
 

@@ -582,11 +582,23 @@ def judged_claims(protocol):
 paper = "Willem et al." if tuned_blocks else "Willem et al. (fine-tuned; ours is frozen)"
 areas = {protocol: claimed(found, "randomization") for protocol, found in scores.items()}
 judged = {protocol: judged_claims(protocol) for protocol in used}
-caption = f"Ours is under the protocol “{main}”."
+OUTER = {"all_unchanged": "every field intact", "all_random": "every field random"}
+
+
+def beside_theirs(by_protocol, measure, style=".3f"):
+    named = {
+        protocol: found.assign(arm=lambda e: OUTER.get(e["arm"], e["arm"]))
+        for protocol, found in by_protocol.items()
+    }
+    caption = f"Their {measure} beside ours, which is under the protocol “{main}”."
+    page.beside_published(paper, named, f"{{arm}}, {{class}}, {measure}", caption, style)
+
+
+# %%
 if areas[main]:
-    page.beside_published(paper, areas, "{arm}, {class}, AUROC", caption)
+    beside_theirs(areas, "AUROC")
 if judged[main]:
-    page.beside_published(paper, judged, "{arm}, {class}, change in AUROC", caption, "+.3f")
+    beside_theirs(judged, "change in AUROC", "+.3f")
     claims = Estimates.concat(found.assign(protocol=p) for p, found in judged.items())
     page.save(claims, "randomization_claims")
 
@@ -599,7 +611,7 @@ if judged[main]:
         "al. report."
     )
     if holding:
-        text += f" These hold: {by_arm(holding)}."
+        text += f" What holds is the effect of {by_arm(holding)}."
     if others:
         text += (
             f" The verdict is {words.series(f'“{v}” for {n}' for v, n in others.most_common())}."

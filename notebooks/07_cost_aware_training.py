@@ -599,7 +599,7 @@ if beside[main]:
     paper = "Hasan et al." if tuned_blocks else "Hasan et al. (fine-tuned; ours is frozen)"
     line, caption = (
         "the cost-aware network's recall, {class}, tone {tone}",
-        f"Ours is under the protocol “{main}”.",
+        f"Their recall beside ours, which is under the protocol “{main}”.",
     )
     page.beside_published(paper, beside, line, caption, ".2f")
     if len(cohort.without_photo):
