@@ -355,8 +355,8 @@ def none_trailing(models):
     small = sizes.filter(lambda e: e["group"] != NOT_RECORDED and e.n_patients < enough_patients)
     if small:
         return (
-            f"{text} Little can be said of {words.series(small['who'], most=4)}, with under "
-            f"{enough_patients} {cohort.unit} who have a cancer."
+            f"{text} Little can be said of {words.series(small['who'], most=4)}, with cancers "
+            f"in under {enough_patients} {cohort.unit}."
         )
     return f"{text} All groups were tested together, so a small gap could be missed."
 

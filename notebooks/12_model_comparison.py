@@ -97,6 +97,8 @@ def points(gap):
 
 def in_words(model, versus, found):
     finds, clears = (found.one(attribute="all", metric=metric) for metric in comparison.OF_CALLS)
+    if all(gap.low == gap.high == 0 for gap in (finds, clears)):
+        return f"{words.named(model)} makes the same calls here as {words.named(versus)}."
     text = (
         f"{words.named(model)} {FINDING[finds['verdict']].format(words.named(versus))}, and "
         f"{CLEARING[clears['verdict']]}. Its sensitivity {points(finds)}, and its specificity "
