@@ -43,6 +43,8 @@ if len(thresholds := thresholds_of(cohort)):
 # A condition is a group, an answer in the record, a blank, or a range of a number. With photos it
 # may also be a simple property, such as exposure or sharpness, or a cluster of photos that look
 # alike to the study's backbones. Ids, the diagnosis and unused columns are never conditions.
+# Of several draws of the folds only the first is searched, so an overall rate here can differ from
+# the mean on other pages.
 
 # %%
 has_features = always_cluster or "image" in [model["name"] for model in page.notes("models")]
