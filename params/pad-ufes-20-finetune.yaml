@@ -1,5 +1,5 @@
-# The procedure of Willem et al., with the last block trained, for the arms that they make claims
-# about. For every layer and every arm, see docs/running-at-scale.md.
+# The procedure of Willem et al., with the last two blocks trained, for the arms that they make
+# claims about. For every layer and every arm, see docs/running-at-scale.md.
 extends: pad-ufes-20
 title: PAD-UFES-20, fine-tuned
 public: true
@@ -14,9 +14,9 @@ limits:
 notebooks:
   02_feature_randomization:
     protocols: [paper]
-    tuned_blocks: 1
+    tuned_blocks: 2
     tuned_epochs: 2
-    tuned_rate: 4e-4 # the best of 1e-4, 4e-4 and 1e-3 on the validation rows, with two blocks
+    tuned_rate: 4e-4 # the best of 1e-4, 4e-4 and 1e-3 on the validation rows
     seeds: 3
     only_arms: [cancer_history, background_father]
     only_controls: [SCC] # the class of their main claim
