@@ -210,7 +210,16 @@ def test_a_damaged_record_is_rebuilt(root, garbage):
         assert (root / "build/s" / file).read_bytes() != garbage
 
 
+def all_known_as_ours(root, name):
+    files = set(filter(Path.is_file, (root / "reports" / name).rglob("*")))
+    return files and set(Ledger(root, name).recognised()) == files
+
+
+@pytest.mark.parametrize("variant", ["", "-finetune"])
 @pytest.mark.parametrize("name", ["pad-ufes-20", "fitzpatrick17k"])
-def test_every_file_of_a_committed_report_is_known_as_ours(name):
-    files = set(filter(Path.is_file, (CHECKOUT / "reports" / name).rglob("*")))
-    assert files and set(Ledger(CHECKOUT, name).recognised()) == files
+def test_every_file_of_a_committed_report_is_known_as_ours(name, variant):
+    assert all_known_as_ours(CHECKOUT, name + variant)
+
+
+def test_every_file_of_a_new_report_is_known_by_its_pages_alone(built):
+    assert all_known_as_ours(built, "demo")

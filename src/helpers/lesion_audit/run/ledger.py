@@ -114,7 +114,9 @@ class Ledger:
         yield from (path for path, page in pages.items() if page)
         text = "".join(pages.values())
         for file in [*self.reports.glob("tables/**/*"), *self.reports.glob("figures/*")]:
-            if f'<a href="{quote(file.relative_to(self.reports).as_posix())}"' in text:
+            # A table as its page words it has two files, and the page may link only the LaTeX.
+            linked = file.with_suffix(".tex") if file.match("shown/*.csv") else file
+            if f'<a href="{quote(linked.relative_to(self.reports).as_posix())}"' in text:
                 yield file
         # Version 0.1 linked no figure.
         shown = set(re.findall(r'src="data:image/png;base64,([^"\s]+)', text))
