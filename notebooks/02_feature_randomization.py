@@ -22,7 +22,6 @@ import pandas as pd
 
 from lesion_audit import (
     NOT_RECORDED,
-    AuditError,
     Estimates,
     Page,
     Tuning,
@@ -35,6 +34,7 @@ from lesion_audit import (
     kinds,
     logistic,
     plots,
+    require,
     short_name,
     words,
 )
@@ -77,12 +77,10 @@ main = used[0]
 
 # %%
 about = "This page is about a model like that of Willem et al., on complete records only. "
-if tuned_blocks:
-    depth = "every layer" if tuned_blocks < 0 else f"its last {words.count(tuned_blocks, 'blocks')}"
-    about += f"It is fine-tuned: {short_name(backbone)} learns in {depth}. "
-    state = f"tuned in {depth} for {words.count(tuned_epochs, 'epochs')}"
+tuning = Tuning(tuned_blocks, tuned_epochs, tuned_rate, batch=32) if tuned_blocks else None
+if tuning:
+    about += f"Its backbone, {short_name(backbone)}, is {tuning}. "
 else:
-    state = "frozen"
     about += f"It is a frozen stand-in: only a small head on top of {short_name(backbone)} learns. "
     if tuned_study:
         about += f"The study “{tuned_study}” trains the backbone too, and has a report of its own. "
@@ -103,10 +101,7 @@ arms = {"all_unchanged": [], "all_random": [*names, NOISE]} | {name: [name] for 
 arms |= {f"{name} (group)": members for name, members in groups.items()} | {NOISE: [NOISE]}
 if doubted:
     arms["doubted by the ledger"] = doubted
-if strays := [arm for arm in only_arms if arm not in arms]:
-    raise AuditError(
-        f"only_arms names {words.series(strays)}. The arms are {words.series(arms, most=99)}."
-    )
+require(only_arms, arms, "arm named")
 if only_arms:
     arms = {arm: arms[arm] for arm in arms if arm in ["all_unchanged", "all_random", *only_arms]}
 page.say(
@@ -143,12 +138,9 @@ def swapped(column, rng):
 
 # %%
 targets = sorted(set(cohort.rows["label"]))
-if strays := [target for target in only_controls if target not in targets]:
-    raise AuditError(
-        f"only_controls names {words.series(strays)}. The classes are "
-        f"{words.series(targets, most=99)}."
-    )
+require(only_controls, targets, "class named")
 controls = {f"planted for {target}": target for target in only_controls or targets}
+unplanted = [target for target in targets if target not in controls.values()]
 
 
 def planted(target, rng):
@@ -188,7 +180,6 @@ if "patients" in used:
 
 # %%
 splits = {p: cohort.folds if p == "patients" else cohort.hold_out(0.15, seed) for p in used}
-tuning = Tuning(tuned_blocks, tuned_epochs, tuned_rate, batch=32) if tuned_blocks else None
 fits = {
     protocol: fit_token_fusion(cohort, backbone, records, folds, bins, epochs, batch, tuning)
     for protocol, folds in splits.items()
@@ -201,9 +192,9 @@ tested = {
     "paper": f"on {(splits[main] >= 0).sum():,} images held out at random, and resampled images",
 }
 method = (
-    f"We retrained a fusion model on {short_name(backbone)} ({state}) with fields made random, on "
-    f"{len(cohort):,} complete records and with {words.count(seeds, 'seeds')}. We tested that "
-    f"{tested[main]} for its intervals."
+    f"We retrained a fusion model on {short_name(backbone)} ({tuning or 'frozen'}) with fields "
+    f"made random, on {len(cohort):,} complete records and with {words.count(seeds, 'seeds')}. We "
+    f"tested that {tested[main]} for its intervals."
 )
 page.step.note("methods", {"text": method})
 
@@ -380,7 +371,7 @@ unseen = [target for target in missed if target not in weak]
 reasons = {
     "the head gains under 80% of what logistic fusion gains": weak,
     "even the planted field's effect is too small or uncertain to show": unseen,
-    "no field was planted": [target for target in targets if target not in controls.values()],
+    "no field was planted": unplanted,
 }
 planted_fields = words.count(len(controls), "planted fields")
 sentences = [f"The test catches {len(caught[main])} of {planted_fields}, each for one class."]
@@ -616,8 +607,8 @@ if judged[main]:
         text += (
             f" The verdict is {words.series(f'“{v}” for {n}' for v, n in others.most_common())}."
         )
-    if unplanted := [each for each in judged[main]["class"] if each not in controls.values()]:
-        text += f" Those on {words.names(unplanted)} have no control here, so none could fail."
+    if unchecked := [each for each in judged[main]["class"] if each in unplanted]:
+        text += f" Those on {words.names(unchecked)} have no control here, so none could fail."
     if tuned_blocks >= 0:
         ours = "only partly so" if tuning else "frozen"
         text += f" Their backbone was tuned and ours is {ours}, so a miss does not refute them."

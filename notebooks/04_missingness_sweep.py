@@ -281,7 +281,9 @@ blank = {name: (before.one(model=name), after.one(model=name)) for name in watch
 text = loss_in_words(f"A blank {what}", *blank[subject])
 if audited != subject:
     text += f" {briefly(*blank[audited])}"
-page.finding(text, "blank_form", lead=True, answers="depends", harm=loss(*blank[subject]))
+page.finding(
+    text, "blank_form", lead=True, answers="depends", harm=loss(*blank[subject]), about=subject
+)
 for name in (n for n in watched if n not in (subject, audited)):
     (page.finding if name in own else page.say)(loss_in_words(f"A blank {what}", *blank[name]))
 
@@ -301,7 +303,9 @@ if filled := sensitivity.filter(lambda share: share["scenario"] in SKIPPED):
     draw_bars(scenario, f"with a skipped {part} exported as “no”", "default_form")
     cause, harm = f"Exporting a skipped {part} as “no”", loss(as_recorded, worst)
     text = loss_in_words(cause, as_recorded, worst, "when every skipped box arrives as “no”")
-    page.finding(text, "default_form", answers="depends" if harm else None, harm=harm)
+    page.finding(
+        text, "default_form", answers="depends" if harm else None, harm=harm, about=audited
+    )
 if len(filled["scenario"]) > 1:
     both = filled.assign(skipped=lambda share: f"{SKIPPED[share['scenario']]} skipped")
     page.table(both.wide("model", "skipped", ".0%"), "Cancers found in each scenario.")

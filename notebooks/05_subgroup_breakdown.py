@@ -369,7 +369,7 @@ for model, own in lower.split("model").items():
         text, harm = trailing(model, metric, behind)
         # A missed cancer matters more than a false alarm, and so is told first.
         weight = 1 if metric == RATES[0] else 0.25
-        page.finding(text, "gaps", answers="fails", harm=weight * harm)
+        page.finding(text, "gaps", answers="fails", harm=weight * harm, about=model)
     for who, behind in own.without(metric=RATES).split("who").items():
         worst = min(behind, key=float)
         text = f"{words.named(model)} does worse for {who} in {behind.listed('{metric}')}."
@@ -377,7 +377,20 @@ for model, own in lower.split("model").items():
             page.say(text)
         else:
             text += f" The widest gap to the other groups is {words.per_100(worst)} points."
-            page.finding(text, "gaps", answers="fails", harm=-0.25 * worst.value)
+            page.finding(text, "gaps", answers="fails", harm=-0.25 * worst.value, about=model)
+
+# %%
+for model, own in rule.where(model=judged, metric=RATES[0], verdict="fails").split("model").items():
+    told = lower.where(model=model, metric=RATES[0])["who"]
+    in_groups = own.filter(lambda rate: rate["attribute"] in groups).split("who")
+    untold = {who: rate.one() for who, rate in in_groups.items() if who not in told}
+    if untold and "all" not in own["attribute"]:
+        text = (
+            f"{words.named(model)} misses too many cancers for {words.series(untold, most=4)}. "
+            "That is by the release rule's minimum; a gap to the other groups is not shown."
+        )
+        harm = max(rate["minimum"] - rate.value for rate in untold.values())
+        page.finding(text, answers="fails", harm=harm, about=model)
 
 # %%
 compared_models = judged_gaps.where(model=judged).filter(lambda gap: gap.defined)["model"]

@@ -69,9 +69,9 @@ light, dark = words.who("tone", lightest), words.who("tone", darkest)
 main, plain = protocols[0], short_name(backbone)
 
 # %%
-if tuned_blocks:
-    depth = "every layer" if tuned_blocks < 0 else f"its last {words.count(tuned_blocks, 'blocks')}"
-    about = f"The networks here are fine-tuned: {plain} learns in {depth}."
+tuning = Tuning(tuned_blocks, tuned_epochs, tuned_rate) if tuned_blocks else None
+if tuning:
+    about = f"The networks here are fine-tuned: {plain} is {tuning}."
 else:
     about = (
         f"The networks here are frozen stand-ins: only a small head on top of {plain} learns, so "
@@ -82,10 +82,8 @@ else:
 if main == "paper":
     about += " Photos are split at random, as by Hasan et al., so near-duplicates can flatter them."
 page.introduce(about)
-trained = (
-    f"tuned in {depth} for {words.count(tuned_epochs, 'epochs')}" if tuned_blocks else "frozen"
-)
-page.step.note("methods", {"text": f"The cost-aware network's backbone was {plain}, {trained}."})
+method = f"The cost-aware network's backbone was {plain}, {tuning or 'frozen'}."
+page.step.note("methods", {"text": method})
 
 # %% [markdown]
 # ## The model
@@ -139,7 +137,6 @@ page.say(f"No photo is used more than {most_copies} times. The ranges are {range
 splits = {name: cohort.split(seed, name == "paper", first_fold_only) for name in protocols}
 one_fold = first_fold_only or rest_on_first_fold
 other_splits = {name: cohort.split(seed, name == "paper", one_fold) for name in protocols}
-tuning = Tuning(tuned_blocks, tuned_epochs, tuned_rate) if tuned_blocks else None
 CAEN, NEITHER = {"caen": (True, True)}, (False, False)  # attention, costs
 
 
@@ -416,13 +413,14 @@ if way := WAYS.get(primary.against(0)):
 elif primary.resamplable:
     text = (
         f"Whether {words.named('kernel')} finds as many cancers on {dark} as on {light} is open. "
-        "The "
-        f"difference is {words.per_100(primary)} of every 100 cancers."
+        f"The difference is {words.per_100(primary)} of every 100 cancers."
     )
 else:
     text = f"There are not enough cancers to compare {dark} with {light}."
 harm = abs(primary.value) if way else 0
-page.finding(text, "tone_gap", lead=not tuning, answers="fails" if way else None, harm=harm)
+page.finding(
+    text, "tone_gap", lead=not tuning, answers="fails" if way else None, harm=harm, about="kernel"
+)
 
 # %%
 if (matched := explained.one(metric="matched_sensitivity")).resamplable:
@@ -457,31 +455,6 @@ if ablation:
 
 
 # %%
-def what_became_of_the_gap():
-    found = tone_gaps.where(view="all photos", metric="cancer_sensitivity")
-    before, after = found.one(model=plain).value, found.one(model="caen")
-    ahead, behind = (lightest, darkest) if before < 0 else (darkest, lightest)
-    if moves.one(tone="gap").against(0) == "inconclusive":
-        return f"is not shown to change the gap between {dark} and {light}"
-    if before * after.value > before**2:
-        return f"widened the gap between {dark} and {light}"
-    if after.against(0) == "inconclusive":
-        done = "closed" if abs(after.value) < abs(before) / 4 else "narrowed"
-        done = "shifted" if abs(after.value) > abs(before) else done
-    else:
-        done = "reversed" if before * after.value < 0 else "narrowed"
-    ways = {"finding more cancers": (behind, "higher"), "doing worse": (ahead, "lower")}
-    how = words.series(
-        (
-            f"{way} on {words.who('tone', group)}"
-            for way, (group, verdict) in ways.items()
-            if moves.one(tone=group).against(0) == verdict
-        ),
-        "",
-    )
-    return f"{done} the gap by {how}" if how else f"{done} the gap between {dark} and {light}"
-
-
 def in_cancers(group):
     change, who = moves.one(tone=group), words.who("tone", group)
     if way := WAYS.get(change.against(0)):
@@ -496,8 +469,10 @@ if ablation and moves.one(tone="gap").resamplable:
         in_each = "shows no clear change in the cancers found on either"
     cleared = scores.where(tone=darkest, metric="cancer_specificity")
     now, was = (words.share(cleared.one(model=model).value) for model in ("caen", plain))
+    gap = tone_gaps.where(view="all photos", metric="cancer_sensitivity")
+    outcome = gaps.outcome(gap.one(model=plain), gap.one(model="caen"), moves, lightest, darkest)
     page.finding(
-        f"Cost-aware training {what_became_of_the_gap()}. Against the plain network, it {in_each}. "
+        f"Cost-aware training {outcome}. Against the plain network, it {in_each}. "
         f"On {dark} it clears {now} of other lesions, and the plain network {was}. "
         f"Both networks are {'fine-tuned' if tuning else 'frozen stand-ins'}.{once}",
         figure="tone_gap",

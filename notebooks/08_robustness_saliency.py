@@ -179,8 +179,7 @@ def worst_harm(name):
         worst = min(missed, key=float)
         return (
             f"Poor photos hide cancers from {model}. It finds {words.per_100(worst)} fewer of "
-            "every "
-            f"100 cancers when photos are {as_shown(worst)}."
+            f"every 100 cancers when photos are {as_shown(worst)}."
         ), -worst.value
     if falls:
         worst = min(falls.where(metric="balanced_accuracy") or falls, key=float)
@@ -231,7 +230,9 @@ for name, found in corrected.items():
     page.table(overall.wide("photos", style="+.2f"), caption)
     (text, harm), first = worst_harm(name), not suffix[name]
     question = "depends" if harm and (first or name in models) else None
-    page.finding(text, f"degraded_photos{suffix[name]}", first, answers=question, harm=harm)
+    page.finding(
+        text, f"degraded_photos{suffix[name]}", first, answers=question, harm=harm, about=name
+    )
 
 # %% [markdown] tags=["needs-tone"]
 # A bad photo may cost more on one skin than on another, so the loss in balanced accuracy is

@@ -242,6 +242,7 @@ if "external" in by_place and (worst := min(by_place["external"], key=float)).va
         lead=leading,
         answers="fails" if leading else None,
         harm=1 - worst.high,
+        about=audited,
     )
 
 # %% [markdown]

@@ -240,7 +240,7 @@ for name, tested in others.items():
         "inconclusive result."
     ]
     offer = {"answers": "depends", "harm": depends.items[0].value if depends else 0}
-    page.finding(first, figures[name], lead=True, **(offer if name == audited else {}))
+    page.finding(first, figures[name], lead=True, about=name, **(offer if name == audited else {}))
     for text in rest:
         page.finding(text)
     if depends:

@@ -143,12 +143,11 @@ for model in judged:
     for item in told:
         lead = model == judged[0] and item is worse.where(metric=item["metric"]).items[0]
         answers = "fails" if item is told[0] else None
-        page.finding(in_words(item), "slices", lead, answers=answers, harm=harm(item))
+        page.finding(in_words(item), "slices", lead, answers=answers, harm=harm(item), about=model)
     if not worse and len(searched.columns):
         page.finding(
             f"A search of combined groups shows none on which {words.named(model)} does worse. A "
-            "small or mild weakness would "
-            "not be found.",
+            "small or mild weakness would not be found.",
             lead=model == judged[0],
         )
 

@@ -27,6 +27,8 @@ page = Page(study, "12_model_comparison", globals())
 cohort, bootstrap, predictions = page.cohort, page.cohort.bootstrap(), page.predictions()
 own = [*page.spec.trained, *cohort.imported["model"].unique()]
 audited = page.audited(list(predictions), strict=True)
+if "image" in predictions and not own and "kernel" not in (audited, baseline):
+    predictions.pop("kernel", None)  # the same model, under notebook 07's name for it
 pairs = comparison.pairs(predictions, own if own and not page.spec.audited else [audited], baseline)
 if not pairs:
     page.finding("There is only one model, so there is nothing to compare.")

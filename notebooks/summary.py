@@ -52,11 +52,10 @@ UNANSWERED = {
 subjects = list(dict.fromkeys(note["model"] for note in page.notes("release")))
 room = 2 + max(len(subjects), 1)
 depends = recap.shortlist(recap.answers(page, "depends"), room, subjects)
-others = {note["name"] for note in page.notes("models")} - set(subjects) if subjects else set()
 fails = [
     finding
     for finding in recap.answers(page, "fails")
-    if recap.is_about(finding, subjects) or not recap.is_about(finding, others)
+    if not subjects or finding["about"] in (None, *subjects)
 ]
 first_screen = [on_release, depends, fails[:room]]
 if spec.predictions and not spec.trained:
@@ -135,7 +134,8 @@ def how_it_was_made(name):
     made = {"kind": f"It {kinds[name]}."}
     if "photos" in cohort.supports and name not in ("metadata", "caen"):
         views = f", on {len(spec.views)} views of each photo" if len(spec.views) > 1 else ""
-        made["backbones"] = f"{words.series(spec.backbones)}{views}"
+        shrunk = f", with photo_side {spec.photo_side}" if spec.photo_side < 224 else ""
+        made["backbones"] = f"{words.series(spec.backbones)}{shrunk}{views}"
     if name == "guarded_fusion":
         made["fields"] = str(guard_fields(cohort))
     elif name not in ("image", "kernel", "caen", "fusion_without_form"):

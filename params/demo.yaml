@@ -6,6 +6,7 @@ public: true
 papers: true
 share_images: true
 backbones: [resnet18.a1_in1k]
+photo_side: 112 # as they are drawn
 # To be quick. A real study rests on several draws of the folds, and on more resamples and photos.
 draws: 1
 resamples: 2000

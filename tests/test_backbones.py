@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 from lesion_audit.base.errors import AuditError
 from lesion_audit.base.hardware import DEVICE_VARIABLE, LOG_VARIABLE
 from lesion_audit.data.photos import Photos
+from lesion_audit.data.study import load_study
 from lesion_audit.load import load_cohort
 from lesion_audit.vision import backbones, describing, devices, features, tail
 from lesion_audit.vision.networks import Caen
@@ -159,6 +160,30 @@ def test_a_model_in_the_hubs_format_works_or_is_refused(tmp_path, arguments, rea
     else:
         loaded = backbones.load_backbone(f"local-dir:{tmp_path}")
         assert torch.equal(loaded.cls_token, network.cls_token)
+
+
+def test_a_smaller_side_is_the_network_on_shrunken_photos_and_is_cached_apart(tmp_path, small):
+    files = [small(f"s{side}", photo_side=side) for side in (112, 224)]
+    cohorts = [load_cohort(load_study(str(file), tmp_path)) for file in files]
+    keys = list(cohorts[0].rows["photo"][:4])
+    found = [features.tokens(c.study, keys, RESNET, features.SUMMARIES)[:, 0] for c in cohorts]
+    network = timm.create_model(RESNET, pretrained=True, num_classes=0).eval()
+    whole = describing.normalized(cohorts[0].photos.pixels(keys), network)
+    with torch.no_grad():
+        expected = [network(torch.nn.functional.avg_pool2d(whole, 2)), network(whole)]
+    errors = np.array([[np.linalg.norm(f - e.numpy()) for e in expected] for f in found])
+    assert (5 * errors.diagonal() < errors[::-1].diagonal()).all()
+
+
+def test_a_side_leaves_a_transformer_alone_and_is_refused_if_too_small_for_a_map(tmp_path):
+    file = weights_file(tmp_path, "test_vit")
+    digests = {
+        backbones.weights_digest(backbones.load_backbone("test_vit", file, side))
+        for side in (112, 224)
+    }
+    assert len(digests) == 1
+    with pytest.raises(AuditError, match="larger photo_side"):
+        backbones.check("inception_v3", side=96)
 
 
 def test_a_hub_name_gives_the_same_network():

@@ -10,8 +10,9 @@ from conftest import run
 from lesion_audit.base import words
 from lesion_audit.data.study import load_study
 from lesion_audit.load import load_cohort
-from lesion_audit.report import names, show
+from lesion_audit.report import gaps, names, show
 from lesion_audit.stats.estimate import Estimate
+from lesion_audit.stats.estimate_table import Estimates
 
 
 @pytest.fixture(autouse=True)
@@ -60,3 +61,38 @@ def test_a_group_that_trails_only_in_naming_its_cancers_is_on_the_front_page(tmp
     assert run(tmp_path, *command.split()) == 0
     page = (tmp_path / "reports/p/index.html").read_text("utf-8")
     assert "does worse for tone dark in accuracy" in page and "no group by" not in page
+
+
+def test_a_group_below_the_minimum_is_on_the_front_page_though_it_does_not_trail(tmp_path):
+    found = {"light": 80, "medium": 80, "dark": 69}  # of 100 cancers
+    rows = [
+        {"tone": tone, "dx": dx, "call": dx if n < found[tone] else "nv"}
+        for tone in found
+        for dx in ("mel", "nv")
+        for n in range(100)
+    ]
+    pd.DataFrame(rows).assign(same=lambda t: t["call"]).to_csv(tmp_path / "p.csv", index=False)
+    command = "audit p.csv --label dx --malignant mel --predicted call same --by tone"
+    assert run(tmp_path, *command.split()) == 0
+    page = (tmp_path / "reports/p/index.html").read_text("utf-8")
+    assert "“call” model misses too many cancers for tone dark." in page
+    assert "makes the same calls here as the “call” model" in page
+
+
+@pytest.mark.parametrize(
+    ("after", "in_light", "in_dark", "text"),
+    [
+        (-0.19, 0.0, 0.01, "is not shown to change the gap between tone dark and tone light"),
+        (-0.4, 0.0, -0.2, "widened the gap between tone dark and tone light"),
+        (0.0, -0.2, 0.0, "closed the gap by doing worse on tone light"),
+        (-0.1, 0.0, 0.1, "narrowed the gap by finding more cancers on tone dark"),
+        (0.1, 0.0, 0.3, "reversed the gap by finding more cancers on tone dark"),
+    ],
+)
+def test_what_became_of_a_gap_says_which_tone_moved(after, in_light, in_dark, text):
+    def about(value, **keys):
+        return Estimate(value, np.zeros(9), bounds=(value - 0.03, value + 0.03), keys=keys)
+
+    moves = {"light": in_light, "dark": in_dark, "gap": in_dark - in_light}
+    moves = Estimates([about(move, tone=tone) for tone, move in moves.items()], ["tone"])
+    assert gaps.outcome(about(-0.2), about(after), moves, "light", "dark") == text

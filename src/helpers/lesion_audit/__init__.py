@@ -17,6 +17,7 @@ _HOMES = {
     "kinds": "report.parameters",
     "plots": "report.plots",
     "recap": "report.recap",
+    "require": "base.errors:require",
     "words": "base.words",
     # For predictions
     "BREAKDOWN": "stats.metrics:BREAKDOWN",

@@ -57,7 +57,8 @@ def neighbours(cohort: Cohort) -> pd.DataFrame:
         raise AuditError("Add `near_duplicates: {}` to the study file's cohort first.")
     weights = study.weights.get(spec.backbone)
     code = digest(code_digest(_search), NEIGHBOURS, FEATURE_CODE)
-    key = digest(list(cohort.rows["photo"]), spec.backbone, weights and file_digest(weights), code)
+    network = spec.backbone, weights and file_digest(weights), study.spec.photo_side
+    key = digest(list(cohort.rows["photo"]), network, code)
     # Kept, so that a page which only reads predictions need not load a network.
     store = ArrayStore(study.cache / "neighbours.sqlite")
     if store.missing([key]):

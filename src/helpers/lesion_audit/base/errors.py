@@ -35,6 +35,9 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
 
 
 def require(names: Iterable[str], choices: Iterable[str], kind: str) -> None:
-    """Refuse any name that is not among the choices."""
+    """Refuse any name that is not among the choices.
+
+    require(["age"], cohort.fields, "field named")
+    """
     known = list(choices)
     refuse([f"There is no {kind} '{n}'. {suggestion(n, known)}" for n in names if n not in known])

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from lesion_audit.base.words import count, series
+from lesion_audit.base.words import series
 
 Key = TypeVar("Key")
 FEWEST_PATIENTS = 5
@@ -175,7 +175,7 @@ def regrouped(
     for members in groups:
         name = " or ".join(str(values[member]) for member in members)
         if len(members) > 3 or any(member in unnamed for member in members):
-            name = count(len(members), "other values")
+            name = f"other ({len(members)} pooled)" if len(members) > 1 else "other"
         place[list(members)] = len(names)
         names.append(f"{name} ({len(names) + 1})" if name in names else name)
     return pd.Series(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lesion_audit.base import words
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.conditions import diagnoses_of
 from lesion_audit.stats.adjusting import adjusted_gap_terms
@@ -63,3 +64,25 @@ def cause(sensitivity: Estimate, specificity: Estimate, matched: Estimate) -> st
         if ranks
         else "ranking and threshold cannot be told apart"
     )
+
+
+def outcome(before: Estimate, after: Estimate, moves: Estimates, light: str, dark: str) -> str:
+    """What a remedy did to a gap of `dark` minus `light`, by its `moves` in each and in "gap"."""
+    between = f"the gap between {words.who('tone', dark)} and {words.who('tone', light)}"
+    if moves.one(tone="gap").against(0) == "inconclusive":
+        return f"is not shown to change {between}"
+    if before.value * after.value > before.value**2:
+        return f"widened {between}"
+    if after.against(0) == "inconclusive":
+        done = "closed" if abs(after.value) < abs(before.value) / 4 else "narrowed"
+        done = "shifted" if abs(after.value) > abs(before.value) else done
+    else:
+        done = "reversed" if before.value * after.value < 0 else "narrowed"
+    ahead, behind = (light, dark) if before.value < 0 else (dark, light)
+    ways = {"finding more cancers": (behind, "higher"), "doing worse": (ahead, "lower")}
+    how = [
+        f"{way} on {words.who('tone', group)}"
+        for way, (group, verdict) in ways.items()
+        if moves.one(tone=group).against(0) == verdict
+    ]
+    return f"{done} the gap by {words.series(how)}" if how else f"{done} {between}"

@@ -217,18 +217,20 @@ class Page:
         repeat_in: Literal["cautions", "caveats"] | None = None,
         answers: Literal["release", "depends", "fails"] | None = None,
         harm: float = 0,
+        about: str | None = None,
     ) -> None:
         """State a result here and at the top of the page, first if it is a `lead`.
 
         Its first sentence is the claim. The summary opens with those that `answers` one of its
         questions, the greatest `harm` first: the share of cancers, or of calls, shown to be at
-        stake. It repeats the other leads with their figure, and the `caveats` under its limits.
-        Later pages repeat the `cautions`. A finding that quotes a withheld figure is left out.
+        stake. It favours those `about` an audited model. It repeats the other leads with their
+        figure, and the `caveats` under its limits. Later pages repeat the `cautions`. A finding
+        that quotes a withheld figure is left out.
         """
         if WITHHELD in text:
             return
         text = words.sentences(text)
-        note = {"text": text, "figure": figure, "lead": lead, "answers": answers}
+        note = {"text": text, "figure": figure, "lead": lead, "answers": answers, "about": about}
         self.step.note("findings", note | {"harm": float(np.nan_to_num(harm))})
         if repeat_in:
             self.step.note(repeat_in, {"text": text})

@@ -28,15 +28,9 @@ def answers(page: Page, question: str) -> list[dict[str, Any]]:
     return sorted(found, key=lambda finding: -finding["harm"])
 
 
-def is_about(finding: Mapping[str, Any], models: Collection[str]) -> bool:
-    """Whether its claim names one of these models."""
-    claim = show.claim_and_rest(finding["text"])[0].lower()
-    return any(words.named(model).lower() in claim for model in models)
-
-
 def shortlist(findings: list[dict[str, Any]], room: int, models: Collection[str]) -> list[Any]:
     """The first findings, and always the first that is about the audited `models`."""
-    own = [finding for finding in findings if is_about(finding, models)][:1]
+    own = [finding for finding in findings if finding["about"] in models][:1]
     return findings[:room] + [finding for finding in own if finding not in findings[:room]]
 
 

@@ -33,7 +33,7 @@ def check_study(study: Study) -> None:
     uses_backbones = {"photos", "reference"} <= offered(study.spec)
     if _attempt(problems, checked_sources, study) and uses_backbones:
         for name in _backbones(study):
-            _attempt(problems, _check_backbone, name, study.weights.get(name))
+            _attempt(problems, _check_backbone, study, name)
     cohort = _attempt(problems, load_cohort, study)
     refuse(problems)
     cohort = with_trained(cohort, afresh=True)
@@ -87,10 +87,10 @@ def _backbones(study: Study) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _check_backbone(name: str, file: Path | None) -> None:
+def _check_backbone(study: Study, name: str) -> None:
     from lesion_audit.vision import backbones
 
-    backbones.check(name, file)
+    backbones.check(name, study.weights.get(name), study.spec.photo_side)
 
 
 def _unmet_requirements(cohort: Cohort, contracts: dict[str, Contract]) -> Iterator[str]:

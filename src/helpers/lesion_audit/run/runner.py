@@ -176,7 +176,8 @@ def _provenance(
         "resamples": cohort.resamples,
     }
     if {"photos", "reference"} <= cohort.supports:
-        settings |= {"backbones": spec.backbones, "views": [view.changes for view in spec.views]}
+        settings |= {"backbones": spec.backbones, "photo_side": spec.photo_side}
+        settings["views"] = [view.changes for view in spec.views]
     shown = settings | {name: value for name, value in parameters.items() if name != "study"}
     return {
         "Data": " ".join([spec.credit, *cohort.caveats, f"Hash {cohort.digest[:12]}."]),

@@ -15,7 +15,8 @@ from torch.nn.modules.module import register_module_module_registration_hook
 
 from lesion_audit.base.errors import AuditError, listing, suggestion
 from lesion_audit.data.photos import SIDE
-from lesion_audit.vision.describing import GRID, last_features, normalized
+from lesion_audit.data.study import Study
+from lesion_audit.vision.describing import GRID, is_transformer, last_features, normalized
 from lesion_audit.vision.devices import chosen_device
 
 ON_HUB, IN_FOLDER = ("hf-hub:", "hf_hub:"), "local-dir:"
@@ -36,20 +37,22 @@ def short_name(name: str) -> str:
     return name.partition(".")[0]
 
 
-def check(name: str, file: Path | None = None) -> None:
+def check(name: str, file: Path | None = None, side: int = SIDE) -> None:
     """Refuse what is known to fail without a download: the device, the name, the file."""
     chosen_device()
     _check_names(name, file)
     if name.startswith(ON_HUB):
         return
     if file or name.startswith(IN_FOLDER):
-        load_backbone(name, file)
+        load_backbone(name, file, side)
     else:
-        _check_design(name, _options(name))
+        _check_design(name, _options(name), side)
 
 
-def load_backbone(name: str, file: Path | None = None) -> Any:
+def load_backbone(name: str, file: Path | None = None, side: int = SIDE) -> Any:
     """A pretrained network without its classifier, from the hub or from a local `file`.
+
+    One that takes photos of any size is shown them at `side` pixels.
 
     network = load_backbone("resnet18.a1_in1k")
     """
@@ -58,9 +61,24 @@ def load_backbone(name: str, file: Path | None = None) -> Any:
     try:
         network = _pretrained(name, file, options)
     except Exception as error:  # the hub's client and the readers of weights raise many kinds
-        _check_design(name, options)
+        _check_design(name, options, side)
         raise _not_loaded(name, file, error) from error
-    _check_design(name, options, network)
+    _check_design(name, options, side, _shrunk(network, side))
+    return network
+
+
+def of_study(study: Study, name: str) -> Any:
+    """With the study's own weights, if it names any, and at its `photo_side`."""
+    return load_backbone(name, study.weights.get(name), study.spec.photo_side)
+
+
+def _shrunk(network: Any, side: int) -> Any:
+    """The network, set to have `normalized` bring its photos down to `side` if it can take that."""
+    config = network.pretrained_cfg
+    fixed = is_transformer(network) or config.get("fixed_input_size")
+    if not fixed and config.get("min_input_size", [0])[-1] <= side < SIDE:
+        config.update(fixed_input_size=True, input_size=(3, side, side))
+        network.register_buffer("photo_side", torch.tensor(side))  # so caches tell sides apart
     return network
 
 
@@ -96,22 +114,23 @@ def _options(name: str) -> dict[str, Any]:
     return {"num_classes": 0, "img_size": SIDE} if resized else {"num_classes": 0}
 
 
-def _check_design(name: str, options: dict[str, Any], network: Any = None) -> None:
+def _check_design(name: str, options: dict[str, Any], side: int, network: Any = None) -> None:
     """Pass a blank photo through the network, or through an untrained one of its design."""
+    advice = "Choose another backbone" + (", or a larger photo_side." if side < SIDE else ".")
     try:
-        network = timm.create_model(name, **options).eval() if network is None else network
+        if network is None:
+            network = _shrunk(timm.create_model(name, **options).eval(), side)
         with torch.no_grad():
             blank = normalized(np.zeros((1, SIDE, SIDE, 3), np.uint8), network)
-            side = last_features(network, blank)[1].shape[-1]
+            cells = last_features(network, blank)[1].shape[-1]
     except Exception as error:
         raise AuditError(
-            f"{name} cannot take colour photos of {SIDE} px ({_cause(error)}). "
-            f"Choose another backbone."
+            f"{name} cannot take colour photos of {side} px ({_cause(error)}). {advice}"
         ) from error
-    if side < GRID:
+    if cells < GRID:
         raise AuditError(
             f"{name} ends in no spatial map of at least {GRID} x {GRID}, which the audit needs for "
-            f"the regions of a photo. Choose another backbone."
+            f"the regions of a photo. {advice}"
         )
     forget_cached_biases(network)
 

@@ -19,7 +19,7 @@ from lesion_audit.data.alterations import altered
 from lesion_audit.data.cohort import Cohort
 from lesion_audit.data.splits import tested
 from lesion_audit.models.cross_fitting import predictions_table
-from lesion_audit.vision.backbones import load_backbone
+from lesion_audit.vision import backbones
 from lesion_audit.vision.describing import for_inference, frozen_tokens
 from lesion_audit.vision.devices import best_dtype, chosen_device
 from lesion_audit.vision.features import REGIONS, tokens
@@ -152,7 +152,7 @@ class CaenFits:
 
     @cached_property
     def _pretrained(self) -> Any:
-        return load_backbone(self.backbone, self.cohort.study.weights.get(self.backbone))
+        return backbones.of_study(self.cohort.study, self.backbone)
 
     def _backbone_of(self, trained: Trained) -> Any:
         backbone = copy.deepcopy(self._pretrained)

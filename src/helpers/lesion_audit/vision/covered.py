@@ -27,7 +27,7 @@ def covered_features(cohort: Cohort, backbone: str) -> pd.DataFrame:
     """
     device = devices.chosen_device()
     dtype = devices.best_dtype(device)
-    network = backbones.load_backbone(backbone, cohort.study.weights.get(backbone))
+    network = backbones.of_study(cohort.study, backbone)
     config = [network.pretrained_cfg[key] for key in ("architecture", "mean", "std")]
     code = FEATURE_CODE, code_digest(cover)
     key = digest(backbones.weights_digest(network), config, code, device.type, dtype)

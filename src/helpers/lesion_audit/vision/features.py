@@ -30,7 +30,7 @@ def tokens(study: Study, photos: Sequence[str], backbone: str, part: slice) -> n
     assert GRID == describing.GRID
     device = devices.chosen_device()
     dtype = devices.best_dtype(device)
-    network = backbones.load_backbone(backbone, study.weights.get(backbone))
+    network = backbones.of_study(study, backbone)
     config = [network.pretrained_cfg[key] for key in ("architecture", "mean", "std")]
     key = digest(backbones.weights_digest(network), config, FEATURE_CODE, device.type, dtype)
     store = ArrayStore(study.cache / "features" / f"{config[0]}-{key[:16]}.sqlite")

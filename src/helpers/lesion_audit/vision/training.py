@@ -11,7 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
+from lesion_audit.base import words
 from lesion_audit.base.progress import progress
+from lesion_audit.data.photos import SIDE
 from lesion_audit.data.study import Study
 from lesion_audit.vision import backbones, devices
 from lesion_audit.vision.features import tokens
@@ -42,6 +44,11 @@ class Tuning:
     dropout: float = 0.3
     rows: int | None = None  # drawn for an epoch; by default every training row
 
+    def __str__(self) -> str:
+        last = "block" if self.blocks == 1 else f"{self.blocks} blocks"
+        depth = "every layer" if self.blocks < 0 else f"its last {last}"
+        return f"tuned in {depth} for {words.count(self.epochs, 'epochs')}"
+
 
 @dataclass(frozen=True)
 class Pictures:
@@ -52,11 +59,13 @@ class Pictures:
     cache: Path
     backbone: str
     weights: Path | None = None
+    side: int = SIDE
 
     @classmethod
     def of(cls, study: Study, keys: Sequence[str], backbone: str, part: slice) -> Self:
         cached = tokens(study, keys, backbone, part)
-        return cls(cached, list(keys), study.cache, backbone, study.weights.get(backbone))
+        weights = study.weights.get(backbone)
+        return cls(cached, list(keys), study.cache, backbone, weights, study.spec.photo_side)
 
 
 @dataclass(frozen=True)
@@ -158,7 +167,7 @@ def train(job: Job, device: str | None = None) -> Trained:
     if tuning := job.tuning:
         devices.keep_freed_memory()
         pictures = job.pictures
-        pretrained = backbones.load_backbone(pictures.backbone, pictures.weights)
+        pretrained = backbones.load_backbone(pictures.backbone, pictures.weights, pictures.side)
         network.tail = tail = Tail(
             copy.deepcopy(pretrained), tuning.blocks, pictures.cache, network.device
         )
