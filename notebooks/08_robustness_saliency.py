@@ -437,6 +437,8 @@ by_class = bootstrap.evaluate(
     hot_shares, ["hot"], ["backbone", "corner"], by=mapped["label"].rename("class")
 )
 heat = by_class.without(class_="all").verdicts(hidden_share)
+if coarse := page.spec.photo_side < pixels.shape[1]:
+    heat = heat.annotate(verdict=lambda _: "not testable")
 page.save(heat, "saliency_corners")
 
 # %%
@@ -451,6 +453,11 @@ if marks := heat.where(verdict="higher"):
         painted = corrected["caen"].one(change="corners", tone="all", metric="balanced_accuracy")
         text += f" With the corners painted over, balanced accuracy changes by {painted:+.2f}."
     page.finding(text, figure=f"saliency_{top['backbone']}")
+elif coarse:
+    page.say(
+        f"Corners are not judged at a photo_side of {page.spec.photo_side}: a cell of the map then "
+        "covers more than a corner, and can be hot with nothing there."
+    )
 else:
     page.say("No corner is shown to draw the cost-aware network's eye.")
 

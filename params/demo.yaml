@@ -78,7 +78,8 @@ notebooks:
   01_data_profile:
   02_feature_randomization:
     backbone: resnet18.a1_in1k
-    seeds: 3
+    seeds: 2
+    epochs: 8
     groups: {habits: [smoker, family_history]}
   03_fusion_vs_image: {pilot_draws: 4}
   04_missingness_sweep: {pilot_draws: 2, masks: 2, shuffles: 2}
@@ -92,6 +93,6 @@ notebooks:
     most_occluded: 8
     maps_per_cell: 8
   09_external_test:
-  10_model_dependence: {most_photos: 100}
+  10_model_dependence: {most_photos: 100, most_records: 800}
   11_failure_search:
   12_model_comparison:

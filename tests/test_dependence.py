@@ -240,20 +240,22 @@ def test_grad_cam_finds_the_stamp_that_caen_learned(root):
     assert run(root, "reports", "caen.yaml") == 0
     marked = select(results(root, "caen", "saliency_corners"), class_="melanoma", verdict="higher")
     assert list(marked["corner"]) == ["top left"]
+    unmarked = results(root, "caen", "saliency_corners").query("corner != 'top left'")
+    assert len(unmarked) == 6 and (unmarked["low"] <= 0.2).all()
     drops = select(results(root, "caen", "saliency_drops"), tone="all")
     hottest, random = (pick(drops, region=name)["estimate"] for name in ("hottest", "random"))
     check = pick(results(root, "caen", "saliency_check"), tone="all")
     assert check["estimate"] == pytest.approx(hottest - random, abs=1e-5) and check["low"] > 0
 
 
-def test_on_the_demo_blur_hurts_and_no_corner_draws_the_eye(built):
+def test_on_the_demo_blur_hurts_and_coarse_maps_judge_no_corner(built):
     for name in ("degraded_photos", "degraded_photos_caen"):
         blurred = select(results(built, "demo", name), change="blur", tone="all")
         blurred = select(blurred, metric="balanced_accuracy")
         assert pick(blurred, amount=4)["estimate"] < pick(blurred, amount=0)["estimate"]
     assert pick(results(built, "demo", "saliency_check"), tone="all")["verdict"] == "higher"
     corners = results(built, "demo", "saliency_corners")
-    assert len(corners) == 16 and (corners["low"] <= 0.2).all()
+    assert len(corners) == 16 and set(corners["verdict"]) == {"not testable"}
 
 
 @pytest.mark.parametrize("audited", ["image", "fusion", "metadata", "forest"])
