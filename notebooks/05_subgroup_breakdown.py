@@ -385,12 +385,13 @@ for model, own in rule.where(model=judged, metric=RATES[0], verdict="fails").spl
     in_groups = own.filter(lambda rate: rate["attribute"] in groups).split("who")
     untold = {who: rate.one() for who, rate in in_groups.items() if who not in told}
     if untold and "all" not in own["attribute"]:
+        who, worst = min(untold.items(), key=lambda each: each[1].value)
         text = (
-            f"{words.named(model)} misses too many cancers for {words.series(untold, most=4)}. "
-            "That is by the release rule's minimum; a gap to the other groups is not shown."
+            f"{words.named(model)} misses too many cancers for {words.series(untold, most=4)}. It "
+            f"finds {worst:.0%} for {who}, under the release rule's minimum. This page does not "
+            "show that it finds fewer there than in the other groups."
         )
-        harm = max(rate["minimum"] - rate.value for rate in untold.values())
-        page.finding(text, answers="fails", harm=harm, about=model)
+        page.finding(text, answers="fails", harm=worst["minimum"] - worst.value, about=model)
 
 # %%
 compared_models = judged_gaps.where(model=judged).filter(lambda gap: gap.defined)["model"]

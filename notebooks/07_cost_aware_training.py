@@ -418,8 +418,9 @@ elif primary.resamplable:
 else:
     text = f"There are not enough cancers to compare {dark} with {light}."
 harm = abs(primary.value) if way else 0
+whose = "image" if page.spec.audited == "image" else "kernel"  # one model, with two names
 page.finding(
-    text, "tone_gap", lead=not tuning, answers="fails" if way else None, harm=harm, about="kernel"
+    text, "tone_gap", lead=not tuning, answers="fails" if way else None, harm=harm, about=whose
 )
 
 # %%

@@ -55,7 +55,7 @@ depends = recap.shortlist(recap.answers(page, "depends"), room, subjects)
 fails = [
     finding
     for finding in recap.answers(page, "fails")
-    if not subjects or finding["about"] in (None, *subjects)
+    if not subjects or finding.get("about") in (None, *subjects)
 ]
 first_screen = [on_release, depends, fails[:room]]
 if spec.predictions and not spec.trained:
@@ -134,8 +134,7 @@ def how_it_was_made(name):
     made = {"kind": f"It {kinds[name]}."}
     if "photos" in cohort.supports and name not in ("metadata", "caen"):
         views = f", on {len(spec.views)} views of each photo" if len(spec.views) > 1 else ""
-        shrunk = f", with photo_side {spec.photo_side}" if spec.photo_side < 224 else ""
-        made["backbones"] = f"{words.series(spec.backbones)}{shrunk}{views}"
+        made["backbones"] = f"{words.series(spec.backbones)}{views}"
     if name == "guarded_fusion":
         made["fields"] = str(guard_fields(cohort))
     elif name not in ("image", "kernel", "caen", "fusion_without_form"):
@@ -238,6 +237,8 @@ for line in thresholds_of(cohort).itertuples():
         f"{words.named(line.model)} called a cancer from a score of "
         f"{'about ' if how else ''}{line.threshold:.3g}{how}."
     )
+if spec.photo_side < 224 and {"photos", "reference"} <= cohort.supports:
+    methods.append(f"Our backbones saw photos at {spec.photo_side} px, unless fixed to one size.")
 if len(cohort.subgroups.columns) and subjects:
     methods.append(f"We broke results down by {words.names(cohort.subgroups)}.")
 units = f" of whole {cohort.unit}" if audited else ""

@@ -18,13 +18,14 @@ limits:
     The rate and depth of tuning come from one earlier trial on these photos. The augmentation was
     chosen among four on a part of the second fold, which flatters that fold a little; the first
     fold and the test photos of the split by image were not scored for it.
-  - The ResNet-50 and VGG-19 baselines of Hasan et al. are not part of this report.
+  - >-
+    The ResNet-50 baseline takes the rate and epochs that were chosen for EfficientNet-B0, which may
+    not suit it. The VGG-19 baseline of Hasan et al. is not part of this report.
   - The tone is the label by Scale AI, and the second tone the label by Centaur Labs.
 notebooks:
   07_cost_aware_training:
     tuned_blocks: 5
     seeds: 1
     rest_on_first_fold: true
-    baselines: [] # resnet50.a1_in1k, tuned alike, costs as much as eight of the other fits
   08_robustness_saliency: {tuned_blocks: 5, backbones: [efficientnet_b0.ra_in1k]}
   05_subgroup_breakdown:

@@ -183,7 +183,7 @@ def test_a_side_leaves_a_transformer_alone_and_is_refused_if_too_small_for_a_map
     }
     assert len(digests) == 1
     with pytest.raises(AuditError, match="larger photo_side"):
-        backbones.check("inception_v3", side=96)
+        backbones.check("inception_v3", side=112)
 
 
 def test_a_hub_name_gives_the_same_network():

@@ -80,19 +80,21 @@ def test_a_group_below_the_minimum_is_on_the_front_page_though_it_does_not_trail
 
 
 @pytest.mark.parametrize(
-    ("after", "in_light", "in_dark", "text"),
+    ("before", "in_light", "in_dark", "text"),
     [
-        (-0.19, 0.0, 0.01, "is not shown to change the gap between tone dark and tone light"),
-        (-0.4, 0.0, -0.2, "widened the gap between tone dark and tone light"),
-        (0.0, -0.2, 0.0, "closed the gap by doing worse on tone light"),
-        (-0.1, 0.0, 0.1, "narrowed the gap by finding more cancers on tone dark"),
-        (0.1, 0.0, 0.3, "reversed the gap by finding more cancers on tone dark"),
+        (-0.2, 0.0, 0.01, "is not shown to change the gap between tone dark and tone light"),
+        (-0.2, 0.0, -0.2, "widened the gap between tone dark and tone light"),
+        (0.0, 0.2, 0.0, "opened a gap between tone dark and tone light"),
+        (-0.2, -0.2, 0.0, "closed the gap by doing worse on tone light"),
+        (-0.2, 0.0, 0.1, "narrowed the gap by finding more cancers on tone dark"),
+        (-0.2, 0.0, 0.3, "reversed the gap by finding more cancers on tone dark"),
     ],
 )
-def test_what_became_of_a_gap_says_which_tone_moved(after, in_light, in_dark, text):
+def test_what_became_of_a_gap_says_which_tone_moved(before, in_light, in_dark, text):
     def about(value, **keys):
         return Estimate(value, np.zeros(9), bounds=(value - 0.03, value + 0.03), keys=keys)
 
     moves = {"light": in_light, "dark": in_dark, "gap": in_dark - in_light}
     moves = Estimates([about(move, tone=tone) for tone, move in moves.items()], ["tone"])
-    assert gaps.outcome(about(-0.2), about(after), moves, "light", "dark") == text
+    after = about(before + in_dark - in_light)
+    assert gaps.outcome(about(before), after, moves, "light", "dark") == text

@@ -175,7 +175,7 @@ def regrouped(
     for members in groups:
         name = " or ".join(str(values[member]) for member in members)
         if len(members) > 3 or any(member in unnamed for member in members):
-            name = f"other ({len(members)} pooled)" if len(members) > 1 else "other"
+            name = f"other ({len(members)} pooled)"
         place[list(members)] = len(names)
         names.append(f"{name} ({len(names) + 1})" if name in names else name)
     return pd.Series(

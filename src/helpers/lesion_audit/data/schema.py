@@ -260,7 +260,7 @@ class StudySpec(Block):
     draws: int = Field(default=3, ge=1)  # of the folds; headlines and verdicts rest on them all
     resamples: int | None = Field(default=None, ge=200)
     backbones: list[str] = Field(default=["resnet18.a1_in1k"], min_length=1)
-    photo_side: int = Field(default=224, ge=96, le=224)  # for backbones that take any size
+    photo_side: int = Field(default=224, ge=112, le=224)  # for backbones that take any size
     views: list[View] = Field(default=[View()], min_length=1)
     weights: dict[str, str] = {}
     models: dict[ModelName, Function] = {}

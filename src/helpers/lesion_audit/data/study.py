@@ -128,11 +128,8 @@ def external_study(study: Study) -> Study:
     }
     if given.get("synthetic", False) != study.spec.synthetic:
         raise AuditError("A real cohort and a synthetic one cannot test each other.")
-    kept: dict[str, Any] = {
-        key: given[key]
-        for key in ("title", "credit", "limits", "synthetic", "source", "published", "weights")
-        if key in given
-    }
+    own = ["title", "credit", "limits", "synthetic", "source", "published", "weights", "photo_side"]
+    kept: dict[str, Any] = {key: given[key] for key in own if key in given}
     # Changes to its cohort come from this study, so they are public only if this study is.
     kept["public"] = given.get("public", False) and study.spec.public
     spec = validated(file, kept | {"cohort": cohort, "notebooks": {}})

@@ -71,13 +71,18 @@ def outcome(before: Estimate, after: Estimate, moves: Estimates, light: str, dar
     between = f"the gap between {words.who('tone', dark)} and {words.who('tone', light)}"
     if moves.one(tone="gap").against(0) == "inconclusive":
         return f"is not shown to change {between}"
-    if before.value * after.value > before.value**2:
-        return f"widened {between}"
+    grew = abs(after.value) > abs(before.value)
     if after.against(0) == "inconclusive":
-        done = "closed" if abs(after.value) < abs(before.value) / 4 else "narrowed"
-        done = "shifted" if abs(after.value) > abs(before.value) else done
+        gone = abs(after.value) < abs(before.value) / 4 and after.within(abs(before.value))
+        done = "shifted" if grew else "closed" if gone else "narrowed"
+    elif before.value * after.value > 0:
+        if grew:
+            return f"widened {between}"
+        done = "narrowed"
+    elif before.against(0) == "inconclusive":
+        return f"opened {between.replace('the', 'a', 1)}"
     else:
-        done = "reversed" if before.value * after.value < 0 else "narrowed"
+        done = "reversed"
     ahead, behind = (light, dark) if before.value < 0 else (dark, light)
     ways = {"finding more cancers": (behind, "higher"), "doing worse": (ahead, "lower")}
     how = [

@@ -30,7 +30,7 @@ def answers(page: Page, question: str) -> list[dict[str, Any]]:
 
 def shortlist(findings: list[dict[str, Any]], room: int, models: Collection[str]) -> list[Any]:
     """The first findings, and always the first that is about the audited `models`."""
-    own = [finding for finding in findings if finding["about"] in models][:1]
+    own = [finding for finding in findings if finding.get("about") in models][:1]
     return findings[:room] + [finding for finding in own if finding not in findings[:room]]
 
 
