@@ -49,7 +49,8 @@ def run_everything(root):
     study = YAML().load(root / "s.yaml")
     names = sorted(path.stem for path in CHECKOUT.glob("notebooks/[01]*.py"))
     study |= {"notebooks": {n: QUICK.get(n) for n in names}, "backbones": ["resnet18.a1_in1k"]}
-    YAML().dump(study | {"views": [{}], "resamples": 200, "folds": 3}, root / "s.yaml")
+    study |= {"views": [{}], "photo_side": 112, "resamples": 200, "folds": 3}
+    YAML().dump(study, root / "s.yaml")
     return run(root, "reports", "s.yaml")
 
 
