@@ -271,7 +271,8 @@ claim = {"lower": "helps", "higher": "misleads"}.get(whole.one().against(0), "is
 if whole.one().defined:
     page.finding(
         f"The record as a whole {claim} this model. With every field intact its mean AUROC over "
-        f"the classes is {intact}, and a random record changes that by {whole.one():+.3f}."
+        f"the classes is {intact}, and a random record changes that by {whole.one():+.3f}.",
+        lead=bool(tuning),
     )
     page.say(
         f"Logistic fusion on the same rows, with a frozen backbone, reaches {yardstick.one()}."
@@ -374,9 +375,10 @@ reasons = {
     "no field was planted": unplanted,
 }
 planted_fields = words.count(len(controls), "planted fields")
-sentences = [f"The test catches {len(caught[main])} of {planted_fields}, each for one class."]
+sentences = [f"The test catches {len(caught[main])} of {planted_fields}."]
 if blind := [target for target in targets if target not in caught[main]]:
-    sentences.append(f"So it cannot show that a field is useless for {words.names(blind)}.")
+    why = "So" if missed else "With no others planted,"
+    sentences.append(f"{why} it cannot show that a field is useless for {words.names(blind)}.")
 page.finding(" ".join(sentences))
 for why, some in reasons.items():
     if some:
@@ -610,9 +612,9 @@ if judged[main]:
     if unchecked := [each for each in judged[main]["class"] if each in unplanted]:
         text += f" Those on {words.names(unchecked)} have no control here, so none could fail."
     if tuned_blocks >= 0:
-        ours = "only partly so" if tuning else "frozen"
-        text += f" Their backbone was tuned and ours is {ours}, so a miss does not refute them."
-    page.finding(text)
+        ours = "only a part of ours" if tuning else "ours is frozen"
+        text += f" Their whole backbone was tuned and {ours}, so a miss does not refute them."
+    page.finding(text, lead=bool(tuning))
 
 # %% [markdown] tags=["section-needs-papers"]
 # ## Can one random field be worse than a random record?

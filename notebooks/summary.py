@@ -61,7 +61,10 @@ first_screen = [on_release, depends, fails[:room]]
 if spec.predictions and not spec.trained:
     UNANSWERED["What does it depend on?"] = "Saved predictions cannot tell. That needs the model."
 for (question, otherwise), findings in zip(UNANSWERED.items(), first_screen, strict=True):
-    recap.answer(question, findings or [{"text": otherwise}])
+    if any(first_screen):
+        recap.answer(question, findings or [{"text": otherwise}])
+if page.earlier and not any(first_screen):
+    page.say("No page of this study judges a model for release, or compares groups of patients.")
 
 # %% [markdown]
 # ## The verdicts

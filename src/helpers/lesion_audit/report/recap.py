@@ -56,7 +56,7 @@ def main_figures(page: Page, said: Collection[str]) -> None:
         if not (leads or main):
             continue
         show.html(f'<h3><a href="{quote(step.page)}">{escape(step.record["title"])}</a></h3>')
-        for lead in leads[:2]:
+        for lead in leads[:3]:
             show.html(f"<p>{show.claimed(lead)}</p>")
         if main:
             saved = main["files"] | {"Method and code": f"{step.page}#figure-{main['name']}"}
