@@ -9,7 +9,7 @@ from lesion_audit.data.column_names import names_ancestry, names_tone
 from lesion_audit.data.study import load_study
 from lesion_audit.load import load_cohort
 from lesion_audit.models import guard, reference
-from lesion_audit.models.cross_fitting import cross_fit, image_scores, one_hot
+from lesion_audit.models.cross_fitting import cross_fit, image_heads, image_scores, one_hot
 from lesion_audit.models.fields import association, hide
 from lesion_audit.models.guard_fields import doubted_fields, guard_fields
 from lesion_audit.models.kernel import KernelHead
@@ -38,6 +38,19 @@ def test_the_kernel_head_is_kernel_ridge_and_its_shortcut_equals_refitting(probl
     for group in groups[:8]:
         own = groups == group
         np.testing.assert_allclose(head.held_out_[own], refit(~own)[own], atol=0.005)
+
+
+def test_the_heads_behind_the_scores_are_not_fitted_again(tmp_path, small, monkeypatch):
+    cohort = load_cohort(load_study(str(small(cohort={"photos": None})), tmp_path))
+    values = np.random.default_rng(0).normal(size=(len(cohort), 6))
+    names = [f"image:{backbone}:{i}" for backbone in range(2) for i in range(3)]
+    features = pd.DataFrame(values, cohort.rows.index, names)
+    scores = image_scores(cohort, features)
+    monkeypatch.delattr(KernelHead, "fit")
+    again = image_heads(cohort, features)(features)
+    assert len(again) == 5
+    for fold, tested in again.items():
+        np.testing.assert_allclose(tested, scores[fold][cohort.folds == fold], atol=1e-5)
 
 
 def test_landmarks_approximate_the_exact_kernel(problem):

@@ -60,15 +60,10 @@ def image_scores(
     groups = (cohort.rows["group"] if grouped else cohort.rows.index).to_numpy()
     columns = [f"{IMAGE_PREFIX}{name}" for name in cohort.classes]
     trains = {fold: (folds != fold).to_numpy() for fold in tested(folds)}
-    # Several notebooks ask for the same scores, which are slow on a large cohort.
-    store = ArrayStore(cohort.study.cache / "kernel-scores.sqlite")
-    by_backbone: list[np.ndarray] = []
-    for own in _by_backbone(features):
-        given = np.ascontiguousarray(own), truth, groups, list(trains.values())
-        key = digest(joblib.hash(given), KERNEL_CODE)
-        if store.missing([key]):
-            store.write({key: kernel.out_of_fold_scores(*given)})
-        by_backbone += store.read([key])
+    by_backbone = [
+        _kept(cohort, "scores", own, truth, groups, list(trains.values()))
+        for own in _by_backbone(features)
+    ]
     scores = zip(trains, np.mean(by_backbone, axis=0), strict=True)
     return {fold: pd.DataFrame(each, features.index, columns) for fold, each in scores}
 
@@ -77,14 +72,12 @@ def image_heads(cohort: Cohort, features: pd.DataFrame) -> Callable[[pd.DataFram
     """The heads behind `image_scores`, as a function that scores other photos of the same rows."""
     truth, groups = one_hot(cohort), cohort.rows["group"].to_numpy()
     columns = [f"{IMAGE_PREFIX}{name}" for name in cohort.classes]
-    heads = {
-        fold: [
-            kernel.KernelHead().fit(own[train], truth[train], groups[train])
-            for own in _by_backbone(features)
-        ]
-        for fold in tested(cohort.folds)
-        for train in [(cohort.folds != fold).to_numpy()]
-    }
+    trains = {fold: (cohort.folds != fold).to_numpy() for fold in tested(cohort.folds)}
+    heads: dict[int, list[kernel.KernelHead]] = {fold: [] for fold in trains}
+    for own in _by_backbone(features):
+        for number, (fold, train) in enumerate(trains.items()):
+            weights = _kept(cohort, f"weights {number}", own, truth, groups, list(trains.values()))
+            heads[fold].append(kernel.KernelHead().restore(own[train], truth[train], weights))
 
     def scores(other: pd.DataFrame, fold: int) -> pd.DataFrame:
         other = other[cohort.folds[other.index] == fold]
@@ -92,6 +85,16 @@ def image_heads(cohort: Cohort, features: pd.DataFrame) -> Callable[[pd.DataFram
         return pd.DataFrame(np.mean(each, axis=0), other.index, columns)
 
     return lambda other: {fold: scores(other, fold) for fold in heads}
+
+
+def _kept(cohort: Cohort, part: str, features: np.ndarray, *rest: Any) -> np.ndarray:
+    """A part of `kernel.out_of_fold`. Several notebooks ask, and a large cohort's is slow."""
+    store = ArrayStore(cohort.study.cache / "kernel-scores.sqlite")
+    given = np.ascontiguousarray(features), *rest
+    key = digest(joblib.hash(given), KERNEL_CODE)
+    if store.missing([f"{key} {part}"]):
+        store.write({f"{key} {name}": each for name, each in kernel.out_of_fold(*given).items()})
+    return next(store.read([f"{key} {part}"]))
 
 
 def _by_backbone(features: pd.DataFrame) -> list[np.ndarray]:

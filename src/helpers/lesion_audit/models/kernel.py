@@ -21,18 +21,13 @@ class KernelHead:
         self.penalties, self.landmarks, self.seed = penalties, landmarks, seed
 
     def fit(self, features: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Self:
-        self._fit_scale(features)
-        rows = self._scaled(features)
-        order = np.random.default_rng(self.seed).permutation(len(rows))
-        chosen = np.sort(order[: self.landmarks])
-        self.landmarks_ = rows[chosen]
+        rows, chosen = self._place(features, targets)
         kernel = self._kernel(rows)
         # The jitter lets copies of a photo be landmarks together.
         root = _root(kernel[chosen], 1e-3)
         basis = solve_triangular(root, kernel.T, lower=True, check_finite=False)
         gram = basis @ basis.T
 
-        self.offset_ = targets.mean(axis=0)
         centred = (targets - self.offset_).astype(np.float32)
         blocks, least = _blocks_by_size(groups), np.inf
         for penalty in self.penalties:
@@ -46,8 +41,23 @@ class KernelHead:
                 self.weights_ = solve_triangular(root, weights, lower=True, trans="T")
         return self
 
+    def restore(self, features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Self:
+        """Ready to score, given the `weights_` of an earlier fit on these rows."""
+        self._place(features, targets)
+        self.weights_ = weights
+        return self
+
     def scores(self, features: np.ndarray) -> np.ndarray:
         return self._kernel(self._scaled(features)) @ self.weights_ + self.offset_
+
+    def _place(self, features: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cheap part of a fit. Returns the scaled rows, and which are landmarks."""
+        self._fit_scale(features)
+        rows = self._scaled(features)
+        order = np.random.default_rng(self.seed).permutation(len(rows))
+        chosen = np.sort(order[: self.landmarks])
+        self.landmarks_, self.offset_ = rows[chosen], targets.mean(axis=0)
+        return rows, chosen
 
     def _fit_scale(self, features: np.ndarray) -> None:
         """Standardize, to a mean squared distance of 1 between rows."""
@@ -68,15 +78,16 @@ class KernelHead:
         return np.exp(exponent, out=exponent)
 
 
-def out_of_fold_scores(
+def out_of_fold(
     features: np.ndarray, targets: np.ndarray, groups: np.ndarray, trains: Sequence[np.ndarray]
-) -> np.ndarray:
-    """Folds x rows x classes, from a head fitted on each mask of training rows."""
-    scores = np.empty((len(trains), *targets.shape))
-    for own, train in zip(scores, trains, strict=True):
+) -> dict[str, np.ndarray]:
+    """A head on each mask of training rows: `scores`, folds x rows x classes, and `weights <n>`."""
+    found = {"scores": np.empty((len(trains), *targets.shape))}
+    for number, (own, train) in enumerate(zip(found["scores"], trains, strict=True)):
         head = KernelHead().fit(features[train], targets[train], groups[train])
         own[train], own[~train] = head.held_out_, head.scores(features[~train])
-    return scores
+        found[f"weights {number}"] = head.weights_
+    return found
 
 
 def _root(matrix: np.ndarray, ridge: float) -> np.ndarray:
