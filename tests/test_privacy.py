@@ -214,3 +214,13 @@ def test_a_private_cohort_with_tones_can_be_joined_to_its_external_test(tmp_path
     external = load_external(cohort)
     both, folds = cohort.for_sharing(print).tested_on(external)
     assert "photos" in both.supports and (folds == 0).sum() == len(external)
+
+
+def test_a_precision_that_rests_on_a_few_calls_is_withheld():
+    label = np.repeat(["mel", "nv"], 20)
+    table = pd.DataFrame({"image_id": range(40), "patient_id": range(40), "label": label})
+    for called in (4, 5):
+        calls = table.assign(predicted=np.where(table.index < called, "mel", "nv"))
+        bootstrap = Bootstrap(calls, ["mel"], 200, privacy=Privacy(lambda _: None))
+        found = bootstrap.evaluate(calls, ["cancer_precision", "cancer_sensitivity"])
+        assert [each.withheld for each in found] == [called < 5, False]

@@ -13,7 +13,7 @@ from scipy.special import xlogy
 
 from lesion_audit.base.cache import digest
 from lesion_audit.base.errors import AuditError
-from lesion_audit.base.privacy import Privacy, as_set
+from lesion_audit.base.privacy import FEWEST_PATIENTS, Privacy, as_set
 from lesion_audit.stats.cells import By, Cell, cells, key_names
 from lesion_audit.stats.estimate import Estimate, weighted_sum
 from lesion_audit.stats.estimate_table import Estimates
@@ -185,7 +185,8 @@ class Bootstrap:
             )
         for key in scorer.wanted:
             allowed = cell.partition and cell.partition.allows(detail(key[0]))
-            if allowed and detail(key[0]) == "patient":  # a column may be filled in for only a few
+            # A column may be filled in for only a few, or only a few may be called cancer.
+            if allowed and (detail(key[0]) == "patient" or found[key].n_patients < FEWEST_PATIENTS):
                 allowed = self.privacy.allows(cell.rows["patient_id"][scorer.measures[key].rows])
             yield found[key] if allowed else self._nothing(cell, key, withheld=True)
 
