@@ -90,7 +90,7 @@ def image_heads(cohort: Cohort, features: pd.DataFrame) -> Callable[[pd.DataFram
 def _kept(cohort: Cohort, part: str, features: np.ndarray, *rest: Any) -> np.ndarray:
     """A part of `kernel.out_of_fold`. Several notebooks ask, and a large cohort's is slow."""
     store = ArrayStore(cohort.study.cache / "kernel-scores.sqlite")
-    given = np.ascontiguousarray(features), *rest
+    given: Any = np.ascontiguousarray(features), *rest
     key = digest(joblib.hash(given), KERNEL_CODE)
     if store.missing([f"{key} {part}"]):
         store.write({f"{key} {name}": each for name, each in kernel.out_of_fold(*given).items()})
