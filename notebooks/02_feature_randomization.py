@@ -108,6 +108,9 @@ page.say(
     f"{len(cohort):,} complete records of {cohort.rows['patient_id'].nunique():,} {cohort.unit}; "
     f"{len(arms)} arms, each retrained with {words.count(seeds, 'seeds')}."
 )
+if only_arms:
+    alarms_untested = "" if NOISE in arms else " Without the noise arm, false alarms go untested."
+    page.say(f"Only the outer arms and {words.names(only_arms)} are run here.{alarms_untested}")
 
 # %% [markdown]
 # A random value is somebody else's real one. A field that belongs to the patient is swapped between
@@ -141,6 +144,8 @@ targets = sorted(set(cohort.rows["label"]))
 require(only_controls, targets, "class named")
 controls = {f"planted for {target}": target for target in only_controls or targets}
 unplanted = [target for target in targets if target not in controls.values()]
+if unplanted:
+    page.say(f"This study plants a field for {words.names(only_controls)} only.")
 
 
 def planted(target, rng):
@@ -267,10 +272,12 @@ page.save(yardstick.drop("arm", "class").assign(model="logistic"), "randomizatio
 whole = effects[main].where(arm="all_random", metric="macro_auroc")
 page.save(whole, "randomization_whole_record")
 intact = scores[main].one(arm="all_unchanged", metric="macro_auroc")
-claim = {"lower": "helps", "higher": "misleads"}.get(whole.one().against(0), "is not shown to help")
+claim = {"lower": "helps this model", "higher": "misleads this model"}.get(
+    whole.one().against(0), "is not shown to help this model on average over the diagnoses"
+)
 if whole.one().defined:
     page.finding(
-        f"The record as a whole {claim} this model. With every field intact its mean AUROC over "
+        f"The record as a whole {claim}. With every field intact its mean AUROC over "
         f"the classes is {intact}, and a random record changes that by {whole.one():+.3f}.",
         lead=bool(tuning),
     )
@@ -457,6 +464,8 @@ elif singles:
     text = f"Of the fields tested, {words.names(fields_tested)}, none is shown to help alone."
 else:
     text = "The fields were not tested one by one."
+if not helping and (helped := changes.where(arm="all_random", verdict="helps")["class"]):
+    text += f" The whole record helps with {words.names(helped)}."
 whose = (
     f"This is a {'fine-tuned' if tuning else 'frozen'} model after Willem et al., on complete "
     "records."
@@ -603,6 +612,11 @@ if judged[main]:
         f"We reproduce {len(holding)} of the {len(judged[main])} changes in AUROC that Willem et "
         "al. report."
     )
+    if set(judged[main]["verdict"]) <= {"not testable", "inconclusive"}:
+        text = (
+            f"This test can neither confirm nor refute the {len(judged[main])} changes in AUROC "
+            "that Willem et al. report."
+        )
     if holding:
         text += f" What holds is the effect of {by_arm(holding)}."
     if others:

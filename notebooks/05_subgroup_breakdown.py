@@ -200,7 +200,8 @@ rule = release.judge(page, predictions)
 # How many patients would a group need, to pass? That depends on the model's true rate, which a
 # small group cannot tell us, so it is assumed: unless set, halfway between the minimum and 100%.
 # A patient's photos are taken to be called right or wrong together, unless the correlation is set
-# lower. The counts are of patients with cancer for sensitivity, and without for specificity.
+# lower. The counts are of patients with cancer for sensitivity, and without for specificity. A
+# few patients with very many photos raise a count far more than the mean in the table suggests.
 
 # %%
 plans = release.sample_sizes(page, assumed_rates, power, photo_correlation)
@@ -388,8 +389,8 @@ for model, own in rule.where(model=judged, metric=RATES[0], verdict="fails").spl
         who, worst = min(untold.items(), key=lambda each: each[1].value)
         text = (
             f"{words.named(model)} misses too many cancers for {words.series(untold, most=4)}. It "
-            f"finds {worst:.0%} for {who}, under the release rule's minimum. This page does not "
-            "show that it finds fewer there than in the other groups."
+            f"finds {worst:.0%} for {who}, under the release rule's minimum. Against all other "
+            "groups pooled, the gap in cancers found is inconclusive."
         )
         page.finding(text, answers="fails", harm=worst["minimum"] - worst.value, about=model)
 
@@ -425,8 +426,8 @@ if has_scores and of_audited:
 # ### Does another model widen or narrow the gaps?
 #
 # This is the size of each gap under one model minus its size under a baseline, on the same
-# resamples. The baseline is the photo model where there is one, and otherwise the audited model.
-# It gets an interval only where both sides of the gap have enough patients.
+# resamples. The figure's title names the baseline. A change gets an interval only where both sides
+# of the gap have enough patients.
 
 
 # %%

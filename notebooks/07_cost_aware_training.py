@@ -424,6 +424,17 @@ page.finding(
 )
 
 # %%
+if own := fewer.where(model="caen"):
+    page.finding(
+        f"{words.named('caen')} finds fewer of the cancers on {dark} than on {light}. After "
+        f"correction, the gap is {words.per_100(own.one())} of every 100 cancers.",
+        "tone_gap",
+        answers="fails",
+        harm=-own.one().value,
+        about="caen",
+    )
+
+# %%
 if (matched := explained.one(metric="matched_sensitivity")).resamplable:
     cause = gaps.cause(primary, false_alarms, matched)
     page.say(f"At matched specificity the gap is {matched:+.3f}: {cause}.")

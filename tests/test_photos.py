@@ -1,4 +1,5 @@
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,7 @@ def test_any_store_that_is_lost_is_rebuilt(tmp_path, store, damage):
 
 
 def test_features_match_timm_and_are_cached_by_content_and_weights(tmp_path, small, monkeypatch):
+    small = partial(small, photo_side=224)
     cohort = load(small()).sample(2, 0)
     network = timm.create_model(RESNET, pretrained=True, num_classes=0).eval()
     config = timm.data.resolve_model_data_config(network) | {"crop_pct": 1.0}
